@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_C_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+project(SpateFS VERSION 0.1.0 LANGUAGES C CXX)
+
+option(SPATE_TESTS "Build the tests" ON)
+option(SPATE_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# GCC 12 reports -Wrestrict inside std::string's own code, and designated initializers leave
+# fields to their defaults on purpose.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections
+                    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${SPATE_WERROR}>:-Werror>)
+add_link_options(-Wl,--as-needed -Wl,--gc-sections)
+
+include(cmake/Dependencies.cmake)
+add_subdirectory(src)
+if(EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
+add_subdirectory(examples)
+endif()
+if(SPATE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,62 @@
+# One static library a folder. scripts/check-layers holds the order in which they may depend.
+function(spate_library folder)
+  string(REPLACE "/" "_" name "spate_${folder}")
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  if(NOT sources)
+    file(CONFIGURE OUTPUT empty.cc CONTENT "")
+    set(sources ${CMAKE_CURRENT_BINARY_DIR}/empty.cc)
+  endif()
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+spate_library(base fmt::fmt Threads::Threads)
+target_include_directories(spate_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(spate_base PRIVATE spdlog::spdlog PkgConfig::isal)
+
+spate_library(wire spate_base)
+file(GLOB schemas CONFIGURE_DEPENDS wire/*.fbs)
+set(generated_dir ${PROJECT_BINARY_DIR}/generated)
+foreach(schema ${schemas})
+  get_filename_component(stem ${schema} NAME_WE)
+  list(APPEND generated_headers ${generated_dir}/wire/${stem}_generated.h)
+endforeach()
+add_custom_command(
+  OUTPUT ${generated_headers}
+  COMMAND ${FLATC} --cpp --cpp-std c++17 --scoped-enums --gen-object-api --gen-compare
+          --gen-mutable -o ${generated_dir}/wire ${schemas}
+  DEPENDS ${schemas})
+add_custom_target(spate_schemas DEPENDS ${generated_headers})
+add_dependencies(spate_wire spate_schemas)
+target_include_directories(spate_wire SYSTEM PUBLIC ${generated_dir} ${FLATBUFFERS_INCLUDE_DIR})
+
+spate_library(io spate_wire)
+target_include_directories(spate_io SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
+target_link_libraries(spate_io PRIVATE OpenSSL::Crypto PkgConfig::uring)
+
+spate_library(kv spate_wire)
+spate_library(kv/rocksdb spate_kv)
+target_link_libraries(spate_kv_rocksdb PRIVATE ${ROCKSDB_LIBRARY})
+
+spate_library(cluster spate_io spate_kv)
+spate_library(chunk spate_io spate_kv)
+spate_library(chain spate_cluster spate_chunk)
+spate_library(meta spate_cluster)
+spate_library(client spate_cluster)
+
+spate_library(fuse spate_client)
+target_link_libraries(spate_fuse PRIVATE PkgConfig::fuse)
+
+spate_library(server spate_chain spate_meta spate_client spate_kv_rocksdb)
+
+spate_library(cli spate_server spate_fuse CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(spate_cli PRIVATE PkgConfig::toml)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/capi/CMakeLists.txt)
+add_subdirectory(capi)
+endif()
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.cc)
+add_executable(spate cli/main.cc)
+target_compile_definitions(spate PRIVATE SPATE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(spate PRIVATE spate_cli)
+endif()

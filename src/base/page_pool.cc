@@ -1,0 +1,87 @@
+#include "base/page_pool.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <new>
+
+#include "base/buffer.h"
+
+namespace spate {
+namespace {
+
+std::byte* map_aligned(size_t size, size_t alignment) {
+  void* mapped =
+      mmap(nullptr, size + alignment, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  const auto address = reinterpret_cast<uintptr_t>(mapped);
+  const size_t lead = round_up(address, alignment) - address;
+  std::byte* start = static_cast<std::byte*>(mapped) + lead;
+  if (lead > 0) munmap(mapped, lead);
+  munmap(start + size, alignment - lead);
+  madvise(start, size, MADV_HUGEPAGE);
+  return start;
+}
+
+}  // namespace
+
+PagePool& PagePool::shared() {
+  static auto* const pool = new PagePool;  // Never destroyed: buffers may outlive main().
+  return *pool;
+}
+
+size_t PagePool::footprint(size_t size) {
+  if (size > slab_bytes) return round_up(size, slab_bytes);
+  return std::bit_ceil(std::max(size, Buffer::page_bytes));
+}
+
+std::shared_ptr<std::byte> PagePool::allocate(size_t size) {
+  const size_t piece_bytes = footprint(size);
+  std::unique_lock lock(mutex_);
+  Slabs& slabs = with_room_[piece_bytes];
+  if (slabs.empty()) slabs.push_back(make_slab(piece_bytes));
+  const auto slab = slabs.begin();
+  std::byte* piece = slab->free_pieces.back();
+  slab->free_pieces.pop_back();
+  if (slab->free_pieces.empty()) full_.splice(full_.end(), slabs, slab);
+  lock.unlock();
+  return {piece, [this, slab](std::byte* done) { release(slab, done); }};
+}
+
+PagePool::Slab PagePool::make_slab(size_t piece_bytes) {
+  Slab slab{.size_bytes = std::max(piece_bytes, slab_bytes), .piece_bytes = piece_bytes};
+  if (const auto idle = idle_.find(slab.size_bytes); idle != idle_.end()) {
+    slab.memory = idle->second;
+    idle_bytes_ -= slab.size_bytes;
+    idle_.erase(idle);
+  } else {
+    slab.memory = map_aligned(slab.size_bytes, slab_bytes);
+  }
+  for (size_t end = slab.size_bytes; end > 0; end -= piece_bytes) {
+    slab.free_pieces.push_back(slab.memory + end - piece_bytes);
+  }
+  return slab;
+}
+
+void PagePool::release(Slabs::iterator slab, std::byte* piece) {
+  const std::lock_guard lock(mutex_);
+  Slabs& slabs = with_room_[slab->piece_bytes];
+  if (slab->free_pieces.empty()) slabs.splice(slabs.begin(), full_, slab);
+  slab->free_pieces.push_back(piece);
+
+  // The last slab of a small size stays, or one buffer going to and fro would rebuild it each time.
+  const bool unused = slab->free_pieces.size() * slab->piece_bytes == slab->size_bytes;
+  if (!unused || (slabs.size() == 1 && slab->piece_bytes < slab_bytes)) return;
+  idle_.emplace(slab->size_bytes, slab->memory);
+  idle_bytes_ += slab->size_bytes;
+  slabs.erase(slab);
+  while (idle_bytes_ > max_idle_bytes) {
+    const auto largest = std::prev(idle_.end());
+    munmap(largest->second, largest->first);
+    idle_bytes_ -= largest->first;
+    idle_.erase(largest);
+  }
+}
+
+}  // namespace spate

@@ -1,0 +1,49 @@
+// Recycles page-aligned memory for file data. Fresh memory costs a fault and a clearing per page,
+// more than the copy into it; and huge pages let a large direct read be one DMA segment.
+// Thread-safe. Callers bound what they hold; the pool bounds what lies idle.
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/units.h"
+
+namespace spate {
+
+class PagePool {
+ public:
+  static PagePool& shared();
+
+  // The memory that an allocation of `size` bytes really takes.
+  static size_t footprint(size_t size);
+
+  std::shared_ptr<std::byte> allocate(size_t size);
+
+ private:
+  static constexpr size_t slab_bytes = 2 * mib;
+  static constexpr size_t max_idle_bytes = 128 * mib;
+
+  // One mapping, cut into pieces of one size.
+  struct Slab {
+    std::byte* memory;
+    size_t size_bytes;
+    size_t piece_bytes;
+    std::vector<std::byte*> free_pieces;
+  };
+  using Slabs = std::list<Slab>;
+
+  Slab make_slab(size_t piece_bytes);
+  void release(Slabs::iterator slab, std::byte* piece);
+
+  std::mutex mutex_;
+  std::map<size_t, Slabs> with_room_;  // By piece size.
+  Slabs full_;
+  std::multimap<size_t, std::byte*> idle_;  // Unused mappings, by size.
+  size_t idle_bytes_ = 0;
+};
+
+}  // namespace spate

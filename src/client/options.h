@@ -1,0 +1,38 @@
+// A client's settings, and how one finds its cluster.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "base/units.h"
+
+namespace spate::client {
+
+inline constexpr size_t min_memory_bytes = 16 * mib;
+inline constexpr unsigned max_io_threads = 64;
+
+struct Options {
+  std::vector<std::string> meta_addresses;
+  std::string key_file;
+  // How long a call waits out an outage before it gives EIO.
+  Duration deadline = 120s;
+  // All that read-ahead and write-behind may hold together.
+  size_t memory_bytes = 256 * mib;
+  // Zero picks a number from the count of cores.
+  unsigned io_threads = 0;
+};
+
+// Where `spate up` keeps a cluster unless told otherwise: $XDG_DATA_HOME/spate, or else
+// ~/.local/share/spate.
+Result<std::string> default_data_folder();
+
+// The files in a local cluster's data folder that clients need. The first holds HOST:PORT[,…].
+std::string address_file(const std::string& data_folder);
+std::string key_file(const std::string& data_folder);
+
+// Options with the addresses and key file filled in. Each comes from its argument; or if that is
+// empty, from SPATE_CLUSTER or SPATE_KEY_FILE; or else from the default data folder.
+Result<Options> find_cluster(const std::string& cluster, const std::string& key_file);
+
+}  // namespace spate::client

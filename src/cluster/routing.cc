@@ -1,0 +1,27 @@
+#include "cluster/routing.h"
+
+namespace spate::cluster {
+
+Routing::Routing(wire::RoutingT message) : message_(std::move(message)) {
+  for (size_t i = 0; i < message_.chains.size(); ++i) chain_positions_[message_.chains[i]->id] = i;
+  for (size_t i = 0; i < message_.nodes.size(); ++i) node_positions_[message_.nodes[i]->id] = i;
+}
+
+const wire::ChainT* Routing::chain(ChainId id) const {
+  const auto found = chain_positions_.find(id);
+  return found == chain_positions_.end() ? nullptr : message_.chains[found->second].get();
+}
+
+const wire::ChainTableT* Routing::table(ChainTableId id) const {
+  for (const auto& table : message_.tables) {
+    if (table->id == id) return table.get();
+  }
+  return nullptr;
+}
+
+const wire::NodeRouteT* Routing::node(NodeId id) const {
+  const auto found = node_positions_.find(id);
+  return found == node_positions_.end() ? nullptr : message_.nodes[found->second].get();
+}
+
+}  // namespace spate::cluster

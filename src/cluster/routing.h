@@ -1,0 +1,32 @@
+// One version of the routing, indexed for look-up. Immutable, so threads may share it.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "wire/cluster.h"
+
+namespace spate::cluster {
+
+class Routing {
+ public:
+  Routing() = default;
+  explicit Routing(wire::RoutingT message);
+
+  const wire::RoutingT& message() const { return message_; }
+  RoutingVersion version() const { return message_.version; }
+
+  // Each is null for an id that this version does not know.
+  const wire::ChainT* chain(ChainId id) const;
+  const wire::ChainTableT* table(ChainTableId id) const;
+  const wire::NodeRouteT* node(NodeId id) const;
+
+ private:
+  wire::RoutingT message_;
+  std::unordered_map<ChainId, size_t> chain_positions_;
+  std::unordered_map<NodeId, size_t> node_positions_;
+};
+
+using RoutingPtr = std::shared_ptr<const Routing>;
+
+}  // namespace spate::cluster

@@ -1,0 +1,30 @@
+// The file system's side of a meta server: the threads that run requests, and the background work.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "cluster/routing.h"
+#include "io/cluster_key.h"
+#include "io/rpc.h"
+#include "kv/store.h"
+
+namespace spate::server {
+
+class MetaService {
+ public:
+  // Makes the root directory in a new store. `routing` must be thread-safe and never give null.
+  static Result<std::unique_ptr<MetaService>> start(kv::Store& store, io::ClusterKey key,
+                                                    std::function<cluster::RoutingPtr()> routing);
+  // Answers the requests under way first. No call of handle() may follow or overlap it.
+  virtual ~MetaService() = default;
+
+  // Serves the procedures of wire/meta.h; any other method gets ENOSYS. Thread-safe; never blocks.
+  virtual void handle(io::Request request, Callback<io::Reply> done) = 0;
+
+  // Totals since the start: `meta_requests` (clients' file requests, not their leases) and others.
+  // Thread-safe.
+  virtual std::vector<wire::CounterT> counters() const = 0;
+};
+
+}  // namespace spate::server

@@ -1,0 +1,44 @@
+// A storage node: its disks, a thread for each, its listener and its heartbeats.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "io/address.h"
+
+namespace spate::server {
+
+struct StorageOptions {
+  std::vector<std::string> meta_addresses;
+  std::string key_file;
+  // Port 0 picks a free one.
+  io::Address listen;
+  // The host that others reach this node by. Empty means that of `listen`, which then cannot be a
+  // wildcard.
+  std::string advertise_host;
+  std::vector<std::string> disks;
+  // For each disk. Zero means as much as its file system has room for.
+  uint64_t capacity_bytes = 0;
+  bool use_io_uring = true;
+};
+
+class StorageServer {
+ public:
+  // Returns once the port is bound and the disks are open. The node then joins its cluster, however
+  // long the meta server takes to appear. If it is turned away (a wrong key, a disk of another
+  // cluster), `on_refused` is called once, on another thread, and the server should be destroyed.
+  static Result<std::unique_ptr<StorageServer>> start(StorageOptions options,
+                                                      std::function<void(Error)> on_refused);
+  ~StorageServer();
+
+ private:
+  struct Parts;
+  explicit StorageServer(std::unique_ptr<Parts> parts);
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace spate::server

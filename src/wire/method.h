@@ -1,0 +1,47 @@
+// The numbers of the remote procedures. A number keeps its meaning for good.
+#pragma once
+
+#include <cstdint>
+
+namespace spate::wire {
+
+enum class Method : uint16_t {
+  hello = 1,
+  prove = 2,
+
+  routing = 100,
+  heartbeat = 101,
+  status = 102,
+
+  stat = 200,
+  open = 201,
+  grant = 202,
+  make = 203,
+  remove = 204,
+  rename = 205,
+  list = 206,
+  change = 207,
+  publish = 208,
+  lease = 209,
+
+  read = 300,
+  write = 301,
+  cut = 302,
+  update = 303,
+  version = 304,
+};
+
+// Specialised for each request type, to give its `method` and its `Reply`.
+template <class Request>
+struct Procedure;
+
+template <Method Number, class ReplyType>
+struct ProcedureIs {
+  static constexpr Method method = Number;
+  using Reply = ReplyType;
+};
+
+template <class Request>
+using ReplyTo = typename Procedure<Request>::Reply;
+
+}  // namespace spate::wire

@@ -1,0 +1,28 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# One test program for each folder of src/, from the folder of the same name under unit/.
+function(spate_unit_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS unit/${folder}/*.cc)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_test ${sources})
+  set_target_properties(${folder}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_include_directories(${folder}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  # Optimising test bodies takes far longer than running them.
+  target_compile_options(${folder}_test PRIVATE -O0)
+  target_link_libraries(${folder}_test PRIVATE spate_${folder} ${ARGN} GTest::gmock GTest::gtest_main)
+  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+endfunction()
+
+spate_unit_tests(base)
+spate_unit_tests(wire)
+spate_unit_tests(io)
+spate_unit_tests(kv spate_kv_rocksdb)
+spate_unit_tests(cluster spate_kv_rocksdb)
+spate_unit_tests(chunk spate_kv_rocksdb)
+spate_unit_tests(chain)
+spate_unit_tests(meta spate_kv_rocksdb)
+spate_unit_tests(client)
+spate_unit_tests(cli)
