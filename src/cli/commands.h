@@ -1,0 +1,23 @@
+// The commands. Each is defined in the source of its name.
+#pragma once
+
+#include "cli/command.h"
+
+namespace spate::cli {
+
+void add_up(Program& program);
+void add_down(Program& program);
+void add_env(Program& program);
+void add_status(Program& program);
+
+void add_meta(Program& program);
+void add_storage(Program& program);
+void add_mount(Program& program);
+
+void add_ls(Program& program);
+void add_cat(Program& program);
+void add_cp(Program& program);
+void add_rm(Program& program);
+void add_bench(Program& program);
+
+}  // namespace spate::cli

@@ -1,0 +1,35 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "cli/commands.h"
+
+namespace {
+
+// If the caller closed a standard descriptor, the next file opened would take its number, and
+// messages would be written into that file. Read-only, so that writing to it still fails.
+void occupy_standard_descriptors() {
+  int descriptor = 0;
+  do {
+    descriptor = open("/dev/null", O_RDONLY);
+  } while (descriptor >= 0 && descriptor <= STDERR_FILENO);
+  if (descriptor >= 0) close(descriptor);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  using namespace spate::cli;
+
+  occupy_standard_descriptors();
+  // A closed pipe or socket becomes EPIPE, so that buffered writes are still flushed.
+  std::signal(SIGPIPE, SIG_IGN);
+
+  Program program(SPATE_VERSION);
+  for (const auto add : {add_up, add_down, add_env, add_status, add_meta, add_storage, add_mount,
+                         add_ls, add_cat, add_cp, add_rm, add_bench}) {
+    add(program);
+  }
+  return exit_status(program.run({argv + 1, argv + argc}));
+}
