@@ -1,0 +1,48 @@
+// A meta server: the store, the manager and the file system's service, behind one listener.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+#include "io/address.h"
+
+namespace spate::server {
+
+struct MetaOptions {
+  // "rocksdb:DIR", or just DIR.
+  std::string store_url;
+  // Made along with a new store, if it is missing.
+  std::string key_file;
+  // Port 0 picks a free one.
+  io::Address listen;
+  // The host that status shows. Empty means that of `listen`, or for a wildcard the host's name.
+  std::string advertise_host;
+  // Zero means the count in the store, or the default in a new one.
+  uint32_t replicas = 0;
+  // The first chains wait for this many storage nodes. Zero means no expectation.
+  uint32_t expected_nodes = 0;
+};
+
+// The folder of the embedded store that a URL names. The error for another engine does not repeat
+// the URL, which may hold a password.
+Result<std::string> store_folder(std::string_view url);
+
+class MetaServer {
+ public:
+  // Returns once it is serving.
+  static Result<std::unique_ptr<MetaServer>> start(const MetaOptions& options);
+
+  struct Parts;
+  explicit MetaServer(std::unique_ptr<Parts> parts);
+  ~MetaServer();
+
+  // As advertised, with its real port.
+  const io::Address& address() const;
+
+ private:
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace spate::server
