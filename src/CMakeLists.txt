@@ -50,7 +50,7 @@ target_link_libraries(spate_fuse PRIVATE PkgConfig::fuse)
 
 spate_library(server spate_chain spate_meta spate_client spate_kv_rocksdb)
 
-spate_library(cli spate_server spate_fuse CLI11::CLI11 nlohmann_json::nlohmann_json)
+spate_library(cli spate_server spate_fuse spate_capi CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_link_libraries(spate_cli PRIVATE PkgConfig::toml)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/capi/CMakeLists.txt)
 add_subdirectory(capi)

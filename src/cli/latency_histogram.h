@@ -1,0 +1,28 @@
+// Percentiles of any number of durations, in fixed memory and to within 1%.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/units.h"
+
+namespace spate::cli {
+
+class LatencyHistogram {
+ public:
+  LatencyHistogram();
+
+  void add(Duration latency);
+  void merge(const LatencyHistogram& other);
+
+  uint64_t count() const { return count_; }
+  // What `fraction` of the durations do not exceed. It errs on the high side. Zero if empty.
+  Duration percentile(double fraction) const;
+
+ private:
+  std::vector<uint64_t> buckets_;
+  uint64_t count_ = 0;
+  Duration max_{};
+};
+
+}  // namespace spate::cli

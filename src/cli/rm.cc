@@ -1,0 +1,125 @@
+// spate rm: removes files and trees, many at a time.
+#include <cerrno>
+
+#include "cli/commands.h"
+#include "cli/crew.h"
+#include "cli/places.h"
+#include "cli/progress.h"
+#include "wire/meta.h"
+
+namespace spate::cli {
+namespace {
+
+struct RmFlags {
+  ClusterFlags cluster;
+  std::vector<std::string> paths;
+  bool recursive = false;
+  bool force = false;
+};
+
+class Remover {
+ public:
+  explicit Remover(const RmFlags& flags) : flags_(flags) {}
+
+  Result<> run(const std::vector<ResolvedPlace>& places) {
+    for (const ResolvedPlace& place : places) {
+      crew_.run([this, &place] {
+        const Result<> started = start(place);
+        if (started || !flags_.force || started.error().code != ENOENT) progress_.check(started);
+      });
+    }
+    crew_.wait();
+    return progress_.outcome();
+  }
+
+ private:
+  // A directory that is being emptied.
+  struct Parent {
+    std::shared_ptr<std::atomic<bool>> blocked;  // Something in it stays, and has been reported.
+    Afterwards removal;
+  };
+
+  Result<> start(const ResolvedPlace& resolved) {
+    const Place& place = resolved.place;
+    const Attributes attributes = SPATE_TRY(place.volume->stat(place, false));
+    if (attributes.identity.inode == raw(InodeId::root) || resolved.is_mount_point) {
+      return fail(EPERM, "{}: refusing to remove the root of a cluster or a mount", place.shown);
+    }
+    if (attributes.is_directory()) SPATE_TRY(check_directory(place));
+    remove(place, attributes, {.blocked = std::make_shared<std::atomic<bool>>()});
+    return {};
+  }
+
+  // Refuses the ways to name a directory that would empty it and then fail to remove it.
+  Result<> check_directory(const Place& place) const {
+    if (!flags_.recursive) return fail(EISDIR, "{} is a directory; add -r", place.shown);
+    const std::string name = last_name(place.shown);
+    if (name == "." || name == "..") {
+      return fail(EINVAL, "{}: refusing to remove '.' or '..'", place.shown);
+    }
+    Place bare = place;
+    bare.path.erase(bare.path.find_last_not_of('/') + 1);
+    if (SPATE_TRY(bare.volume->stat(bare, false)).is_symlink()) {
+      return fail_system(ENOTDIR, place.shown);
+    }
+    return {};
+  }
+
+  void remove(const Place& place, const Attributes& attributes, const Parent& parent) {
+    if (!attributes.is_directory()) return remove_entry(place, false, parent);
+    const auto blocked = std::make_shared<std::atomic<bool>>();
+    const Parent self{blocked, afterwards([this, place, parent, blocked] {
+                        if (*blocked) {
+                          *parent.blocked = true;
+                        } else {
+                          remove_entry(place, true, parent);
+                        }
+                      })};
+    note(self, place.volume->list(
+                   place, attributes, [&](const std::string& name, Result<Attributes> entry) {
+                     crew_.run([this, self, entry = std::move(entry),
+                                child = place.volume->child(place, attributes, name)] {
+                       if (!entry) return note(self, fail(entry.error()));
+                       remove(child, *entry, self);
+                     });
+                     return Result<>{};
+                   }));
+  }
+
+  void remove_entry(const Place& place, bool directory, const Parent& parent) {
+    const Result<> removed = place.volume->remove(place, directory);
+    if (removed) progress_.add_file();
+    note(parent, removed);
+  }
+
+  // What someone else has removed meanwhile is gone, as was asked.
+  void note(const Parent& parent, const Result<>& result) {
+    if (result || result.error().code == ENOENT) return;
+    progress_.check(result);
+    *parent.blocked = true;
+  }
+
+  const RmFlags& flags_;
+  Progress progress_{"removed"};
+  Crew crew_;
+};
+
+Result<> run_rm(const RmFlags& flags) {
+  Places places(flags.cluster);
+  const auto removed = SPATE_TRY(places.resolve_in_clusters(flags.paths, false));
+  return Remover(flags).run(removed);
+}
+
+}  // namespace
+
+void add_rm(Program& program) {
+  Command& command = program.add("rm", "Remove files and directories");
+  auto& flags = command.make<RmFlags>();
+  command.arguments("PATH", flags.paths, "spate:///dir/file, or a path under a mount").require();
+  command.toggle("-r,--recursive", flags.recursive, "Remove directories and all that they hold");
+  command.toggle("-f,--force", flags.force, "Ignore paths that do not exist");
+  flags.cluster.declare(command);
+  command.on_run([&flags] { return run_rm(flags); });
+}
+
+}  // namespace spate::cli
