@@ -1,0 +1,85 @@
+#include "meta/apply_once.h"
+
+#include <cerrno>
+
+#include "meta/keys.h"
+#include "meta/leases.h"
+#include "meta/procedures.h"
+
+namespace spate::meta {
+namespace {
+
+using Outcome = wire::RequestOutcomeT;
+
+Result<> check_awaited(kv::Transaction& transaction, const wire::RequestId& id) {
+  // A snapshot read, or every renewal would conflict with every request. A renewal that settles
+  // this very request clears the key of its outcome, and conflicts through that.
+  auto lease = SPATE_TRY(read_lease(transaction, id.client(), kv::Read::snapshot));
+  if (!lease) {
+    // Outcomes go when a lease expires, so a client without one is given one.
+    lease = SPATE_TRY(read_lease(transaction, id.client(), kv::Read::serializable));
+    if (!lease) write_lease(transaction, id.client(), lease.emplace());
+  }
+  if (lease->released || id.sequence() < lease->settled_below) {
+    return fail(EALREADY, "request {} came after its client had stopped waiting", id.sequence());
+  }
+  return {};
+}
+
+// The stored outcome of the request, or else the one that `decide` gives, which is then stored.
+Result<Outcome> settle(kv::Store& store, const wire::RequestId& id, wire::Method method,
+                       const std::function<Result<Outcome>(kv::Transaction&)>& decide) {
+  const std::string key = keys::outcome(id.client(), id.sequence());
+  return kv::transact(store, [&](kv::Transaction& transaction) -> Result<Outcome> {
+    auto earlier = SPATE_TRY(read_record<Outcome>(transaction, key, "a request's outcome"));
+    if (earlier) return *std::move(earlier);
+    SPATE_TRY(check_awaited(transaction, id));
+    Outcome outcome = SPATE_TRY(decide(transaction));
+    outcome.method = raw(method);
+    transaction.set(key, wire::encode_record(outcome));
+    return outcome;
+  });
+}
+
+}  // namespace
+
+Result<Buffer> apply_once(kv::Store& store, const wire::RequestId& id, wire::Method method,
+                          const std::function<Result<Buffer>(kv::Transaction&)>& work) {
+  if (id.client() == ClientId::none) return fail(EINVAL, "a change needs a request id");
+
+  std::optional<Error> refusal;
+  Result<Outcome> outcome =
+      settle(store, id, method, [&](kv::Transaction& transaction) -> Result<Outcome> {
+        const Result<Buffer> reply = work(transaction);
+        if (!reply) {
+          const Error& error = reply.error();
+          if (error.code != EAGAIN && error.code != postponed) refusal = error;
+          return fail(error);
+        }
+        Outcome success;
+        const auto* bytes = reinterpret_cast<const uint8_t*>(reply->data());
+        success.reply.assign(bytes, bytes + reply->size());
+        return success;
+      });
+  // A refusal is stored too, without the writes that led up to it. Otherwise a delayed copy of the
+  // request could succeed after the client was told that it had failed.
+  if (refusal) {
+    outcome = settle(store, id, method, [&](kv::Transaction&) -> Result<Outcome> {
+      Outcome failed;
+      failed.failure = std::make_unique<wire::FailureT>();
+      failed.failure->code = refusal->code;
+      failed.failure->message = refusal->message;
+      return failed;
+    });
+  }
+
+  if (!outcome) return fail(std::move(outcome).error());
+  if (outcome->method != raw(method)) {
+    return fail(EINVAL, "request id {} was used for another kind of request", id.sequence());
+  }
+  if (outcome->failure) return fail({outcome->failure->code, outcome->failure->message});
+  return Buffer::copy_of(
+      {reinterpret_cast<const char*>(outcome->reply.data()), outcome->reply.size()});
+}
+
+}  // namespace spate::meta

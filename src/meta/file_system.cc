@@ -1,0 +1,156 @@
+#include "meta/file_system.h"
+
+#include <cerrno>
+
+#include "base/text.h"
+#include "cluster/stripe.h"
+#include "meta/apply_once.h"
+#include "meta/keys.h"
+#include "meta/leases.h"
+#include "meta/procedures.h"
+
+namespace spate::meta {
+namespace {
+
+constexpr uint32_t namespace_format = 1;
+// A request that keeps meeting other clients' truncations goes back to its own client.
+constexpr int max_cuts_helped = 4;
+
+bool makes_inode(const wire::OpenRequestT& request) { return request.create; }
+bool makes_inode(const wire::MakeRequestT&) { return true; }
+bool makes_inode(const auto&) { return false; }
+
+bool applies_once(const wire::OpenRequestT& request) { return request.create || request.truncate; }
+bool applies_once(const auto&) { return true; }
+
+// The file in the reply, if the request set its length.
+Inode* truncated(const wire::OpenRequestT& request, wire::OpenReplyT& reply) {
+  return request.truncate ? reply.inode.get() : nullptr;
+}
+Inode* truncated(const wire::ChangeRequestT& request, wire::InodeReplyT& reply) {
+  return request.length ? reply.inode.get() : nullptr;
+}
+Inode* truncated(const auto&, auto&) { return nullptr; }
+
+std::string describe(InodeId at, std::string_view path = {}) {
+  if (path.empty()) return fmt::format("inode {}", raw(at));
+  return printable(path.substr(0, wire::max_path_bytes));
+}
+
+std::string subject_of(const wire::RenameRequestT& request) {
+  return describe(request.at, request.path) + " -> " + describe(request.new_at, request.new_path);
+}
+std::string subject_of(const wire::ListRequestT& request) { return describe(request.directory); }
+std::string subject_of(const wire::GrantRequestT& request) { return describe(request.inode); }
+std::string subject_of(const wire::PublishRequestT& request) { return describe(request.inode); }
+std::string subject_of(const auto& request) { return describe(request.at, request.path); }
+
+Inode make_root(int64_t now_ns, uint32_t uid, uint32_t gid) {
+  Inode root;
+  root.id = root.parent = root.tree = InodeId::root;
+  root.kind = wire::FileKind::directory;
+  root.mode = 0755;
+  root.uid = uid;
+  root.gid = gid;
+  root.links = 2;
+  root.atime_ns = root.mtime_ns = root.ctime_ns = now_ns;
+  root.layout = wire::Layout(/*seed=*/0, cluster::default_chunk_bytes, ChainTableId::standard,
+                             /*table_size=*/0, cluster::default_stripe_width);
+  return root;
+}
+
+}  // namespace
+
+Result<> prepare_store(kv::Store& store, WallTime now, uint32_t root_uid, uint32_t root_gid) {
+  return kv::run_transaction(store, [&](kv::Transaction& transaction) -> Result<> {
+    const auto format = SPATE_TRY(
+        read_record<wire::NamespaceFormatT>(transaction, keys::format(), "the file system"));
+    if (format && format->version > namespace_format) {
+      return fail(EPROTONOSUPPORT,
+                  "the file system is in format {}, but this spate reads up to {}; upgrade it",
+                  format->version, namespace_format);
+    }
+    if (format) return {};
+    transaction.set(keys::format(),
+                    wire::encode_record(wire::NamespaceFormatT{.version = namespace_format}));
+    Tree tree(transaction, now);
+    tree.save(make_root(tree.now_ns(), root_uid, root_gid));
+    return {};
+  });
+}
+
+FileSystem::FileSystem(kv::Store& store, const io::Clock& clock, Truncator& truncator,
+                       GetRouting routing)
+    : store_(store),
+      clock_(clock),
+      truncator_(truncator),
+      routing_(std::move(routing)),
+      ids_(store, clock) {}
+
+template <class Request>
+Result<wire::ReplyTo<Request>> FileSystem::run_transaction(const Request& request,
+                                                           std::optional<InodeId>& unfinished_cut) {
+  using Reply = wire::ReplyTo<Request>;
+  const InodeId fresh_id = makes_inode(request) ? SPATE_TRY(ids_.next()) : InodeId::none;
+  // Taken before the epoch is read, so that the fence of a later epoch outlasts the grant.
+  const int64_t grant_expires_s = grant_expiry_s(clock_.wall_time());
+  const auto work = [&](kv::Transaction& transaction) {
+    Context context{Tree(transaction, clock_.wall_time()), routing_, fresh_id, grant_expires_s,
+                    unfinished_cut};
+    return run(context, request);
+  };
+
+  if constexpr (requires { request.id; }) {
+    if (applies_once(request)) {
+      const auto encoded_work = [&](kv::Transaction& transaction) -> Result<Buffer> {
+        return wire::encode(SPATE_TRY(work(transaction)));
+      };
+      const Buffer reply =
+          SPATE_TRY(apply_once(store_, request.id, wire::Procedure<Request>::method, encoded_work));
+      return wire::decode<Reply>(reply.span());
+    }
+  }
+  return kv::transact(store_, work);
+}
+
+template <class Request>
+Result<wire::ReplyTo<Request>> FileSystem::run_with_cuts(const Request& request) {
+  for (int helped = 0;; ++helped) {
+    std::optional<InodeId> unfinished_cut;
+    Result<wire::ReplyTo<Request>> reply = run_transaction(request, unfinished_cut);
+    if (unfinished_cut && helped < max_cuts_helped) {
+      SPATE_TRY(truncator_.finish(*unfinished_cut));
+      continue;
+    }
+    if (Inode* file = reply ? truncated(request, *reply) : nullptr; file && file->cutting) {
+      SPATE_TRY(truncator_.finish(file->id));
+      file->cutting = false;
+    }
+    return reply;
+  }
+}
+
+template <class Request>
+Result<wire::ReplyTo<Request>> FileSystem::serve(const Request& request) {
+  Result<wire::ReplyTo<Request>> reply = run_with_cuts(request);
+  if (reply) return reply;
+  if (reply.error().code == postponed) reply.error().code = EAGAIN;
+  return fail_about(subject_of(request), reply.error());
+}
+
+Result<wire::LeaseReplyT> FileSystem::serve(const wire::LeaseRequestT& request) {
+  return kv::transact(
+      store_, [&](kv::Transaction& transaction) { return renew_lease(transaction, request); });
+}
+
+template Result<wire::InodeReplyT> FileSystem::serve(const wire::StatRequestT&);
+template Result<wire::OpenReplyT> FileSystem::serve(const wire::OpenRequestT&);
+template Result<wire::OpenReplyT> FileSystem::serve(const wire::GrantRequestT&);
+template Result<wire::InodeReplyT> FileSystem::serve(const wire::MakeRequestT&);
+template Result<wire::EmptyT> FileSystem::serve(const wire::RemoveRequestT&);
+template Result<wire::EmptyT> FileSystem::serve(const wire::RenameRequestT&);
+template Result<wire::ListReplyT> FileSystem::serve(const wire::ListRequestT&);
+template Result<wire::InodeReplyT> FileSystem::serve(const wire::ChangeRequestT&);
+template Result<wire::InodeReplyT> FileSystem::serve(const wire::PublishRequestT&);
+
+}  // namespace spate::meta

@@ -1,0 +1,152 @@
+// The procedures that open files and change their attributes and lengths.
+#include "base/random.h"
+#include "cluster/stripe.h"
+#include "meta/procedures.h"
+
+namespace spate::meta {
+namespace {
+
+Result<> check_is_file(const Inode& inode) {
+  if (!is_file(inode)) return refuse(is_directory(inode) ? EISDIR : EINVAL);
+  return {};
+}
+
+Result<> check_length(const Inode& file, uint64_t length) {
+  const uint64_t max_bytes = cluster::max_file_bytes(file.layout.chunk_bytes());
+  if (length > max_bytes) return fail(EFBIG, "the file cannot be longer than {} bytes", max_bytes);
+  return {};
+}
+
+// Until a cut is finished, old bytes lie past the length, and growing the file would show them.
+Result<> check_not_cutting(Context& context, const Inode& file) {
+  if (!file.cutting) return {};
+  context.unfinished_cut = file.id;
+  return fail(postponed, "the file is being truncated");
+}
+
+void note_new_data(const Context& context, Inode& file) {
+  file.mtime_ns = file.ctime_ns = context.tree.now_ns();
+  ++file.data_version;
+}
+
+Result<> set_length(Context& context, const Caller& caller, Inode& file, uint64_t length) {
+  SPATE_TRY(check_length(file, length));
+  SPATE_TRY(check_not_cutting(context, file));
+  // Even at an equal length there may be bytes to cut: those written but not yet published.
+  if (length <= file.length && file.write_reach > 0) context.tree.begin_cut(file);
+  file.length = length;
+  note_new_data(context, file);
+  drop_privileges_on_write(file, caller);
+  return {};
+}
+
+Result<wire::Layout> layout_for(const Context& context, const wire::Layout& pattern) {
+  const cluster::RoutingPtr routing = context.routing();
+  const wire::ChainTableT* table = routing->table(pattern.chain_table());
+  if (table == nullptr || table->chains.empty()) {
+    return fail(postponed, "storage nodes are missing: too few have joined to form a chain");
+  }
+  const auto table_size = static_cast<uint32_t>(table->chains.size());
+  return wire::Layout(mix64(raw(context.fresh_id)), pattern.chunk_bytes(), pattern.chain_table(),
+                      table_size, std::min(pattern.stripe_width(), table_size));
+}
+
+wire::OpenReplyT grant(const Context& context, Inode file, bool write) {
+  wire::OpenReplyT reply;
+  reply.grant = std::make_unique<wire::GrantT>();
+  reply.grant->inode = file.id;
+  reply.grant->epoch = file.epoch;
+  reply.grant->expires_s = context.grant_expires_s;
+  reply.grant->write_reach = write ? file.write_reach : 0;
+  reply.inode = std::make_unique<Inode>(std::move(file));
+  return reply;
+}
+
+Result<wire::OpenReplyT> create(Context& context, const wire::OpenRequestT& request,
+                                const Place& place) {
+  Inode file =
+      SPATE_TRY(add_inode(context, *request.caller, place, wire::FileKind::file, request.mode));
+  file.layout = SPATE_TRY(layout_for(context, place.directory.layout));
+  file.epoch = Epoch::first;
+  file.write_reach = request.write ? 1 : 0;
+  context.tree.save(file);
+  return grant(context, std::move(file), request.write);
+}
+
+}  // namespace
+
+Result<wire::OpenReplyT> run(Context& context, const wire::OpenRequestT& request) {
+  const Caller& caller = *request.caller;
+  const bool must_be_new = request.create && request.exclusive;
+  Place place = SPATE_TRY(resolve(context.tree, caller, request.at, request.path,
+                                  must_be_new ? Follow::never : Follow::always));
+  if (request.create) {
+    if (place.has_trailing_slash) return refuse(EISDIR);
+    if (!place.inode) return create(context, request, place);
+    if (must_be_new) return refuse(EEXIST);
+  }
+
+  Inode file = SPATE_TRY(existing(std::move(place)));
+  if (is_symlink(file)) return refuse(ELOOP);
+  SPATE_TRY(check_is_file(file));
+  SPATE_TRY(check_access(
+      caller, file,
+      (request.read ? may_read : 0) | (request.write || request.truncate ? may_write : 0)));
+  if (request.write) SPATE_TRY(check_not_cutting(context, file));
+  if (request.truncate) SPATE_TRY(set_length(context, caller, file, 0));
+  const bool widens = request.write && file.write_reach == 0;
+  if (widens) file.write_reach = 1;
+  if (widens || request.truncate) context.tree.save(file);
+  return grant(context, std::move(file), request.write);
+}
+
+Result<wire::OpenReplyT> run(Context& context, const wire::GrantRequestT& request) {
+  Inode file = SPATE_TRY(context.tree.load(request.inode));
+  SPATE_TRY(check_is_file(file));
+  const uint32_t reach = std::min(request.write_reach, file.layout.stripe_width());
+  if (reach > 0) SPATE_TRY(check_not_cutting(context, file));
+  if (reach > file.write_reach) {
+    file.write_reach = reach;
+    context.tree.save(file);
+  }
+  return grant(context, std::move(file), reach > 0);
+}
+
+Result<wire::InodeReplyT> run(Context& context, const wire::ChangeRequestT& request) {
+  Tree& tree = context.tree;
+  Inode inode =
+      SPATE_TRY(resolve_existing(tree, *request.caller, request.at, request.path, request.follow));
+  if (request.length) SPATE_TRY(check_is_file(inode));
+  if (request.mode && is_symlink(inode)) return refuse(EOPNOTSUPP);
+  SPATE_TRY(check_change(request, inode));
+
+  if (request.length) SPATE_TRY(set_length(context, *request.caller, inode, *request.length));
+  change_ownership(inode, request);
+  if (request.atime_now || request.atime_ns) {
+    inode.atime_ns = request.atime_now ? tree.now_ns() : *request.atime_ns;
+  }
+  if (request.mtime_now || request.mtime_ns) {
+    inode.mtime_ns = request.mtime_now ? tree.now_ns() : *request.mtime_ns;
+    if (is_directory(inode)) tree.forget_modification(inode.id);
+  }
+  inode.ctime_ns = tree.now_ns();
+  tree.save(inode);
+  return reply_with(SPATE_TRY(tree.with_attributes(std::move(inode))));
+}
+
+Result<wire::InodeReplyT> run(Context& context, const wire::PublishRequestT& request) {
+  Inode file = SPATE_TRY(context.tree.load(request.inode));
+  SPATE_TRY(check_is_file(file));
+  if (request.epoch < file.epoch) return reply_with(std::move(file));
+  if (request.epoch > file.epoch) {
+    return fail(EINVAL, "epoch {} was never granted", raw(request.epoch));
+  }
+  SPATE_TRY(check_length(file, request.length));
+  SPATE_TRY(check_not_cutting(context, file));
+  file.length = std::max(file.length, request.length);
+  note_new_data(context, file);
+  context.tree.save(file);
+  return reply_with(std::move(file));
+}
+
+}  // namespace spate::meta

@@ -1,0 +1,76 @@
+#include "meta/keys.h"
+
+#include "base/random.h"
+
+namespace spate::meta::keys {
+namespace {
+
+constexpr size_t tag_bytes = 2;
+constexpr size_t number_bytes = 8;
+
+// Numbers are big-endian, so that keys sort as they do.
+template <class... Numbers>
+std::string make(std::string_view tag, Numbers... numbers) {
+  std::string key(tag);
+  for (const uint64_t number : {uint64_t{numbers}...}) {
+    for (int shift = 56; shift >= 0; shift -= 8) key += static_cast<char>(number >> shift);
+  }
+  return key;
+}
+
+uint64_t number_at(std::string_view key, size_t offset) {
+  uint64_t number = 0;
+  for (const char byte : key.substr(std::min(offset, key.size()), number_bytes)) {
+    number = number << 8 | static_cast<unsigned char>(byte);
+  }
+  return number;
+}
+
+// Ids are consecutive. Unmixed, all new files would fall on one shard of a distributed store.
+uint64_t spread(InodeId id) { return mix64(raw(id)); }
+
+kv::KeyRange under(std::string_view prefix) { return kv::KeyRange::with_prefix(prefix); }
+
+}  // namespace
+
+std::string format() { return "mf"; }
+std::string next_inode() { return "mn"; }
+
+std::string inode(InodeId id) { return make("mi", spread(id)); }
+std::string modified(InodeId directory) { return inode(directory) + 'm'; }
+std::string subdirectories(InodeId directory) { return inode(directory) + 's'; }
+
+std::string entry(InodeId directory, std::string_view name) {
+  std::string key = make("md", spread(directory));
+  key += name;
+  return key;
+}
+kv::KeyRange entries(InodeId directory) { return under(entry(directory, "")); }
+std::string_view name_in(std::string_view entry_key) {
+  return entry_key.substr(tag_bytes + number_bytes);
+}
+
+std::string lease(ClientId client) { return make("ml", raw(client)); }
+kv::KeyRange leases() { return under("ml"); }
+std::string open_files(ClientId client, uint64_t part) { return make("mh", raw(client), part); }
+kv::KeyRange open_files(ClientId client) { return under(make("mh", raw(client))); }
+std::string outcome(ClientId client, uint64_t sequence) {
+  return make("ma", raw(client), sequence);
+}
+kv::KeyRange outcomes(ClientId client) { return under(make("ma", raw(client))); }
+
+std::string intent(InodeId id) { return make("mt", raw(id)); }
+kv::KeyRange intents() { return under("mt"); }
+std::string orphan(InodeId id) { return make("mo", raw(id)); }
+kv::KeyRange orphans() { return under("mo"); }
+std::string removal(ChainId chain, InodeId id) { return make("mr", raw(chain), raw(id)); }
+kv::KeyRange removals() { return under("mr"); }
+kv::KeyRange removals(ChainId chain) { return under(make("mr", raw(chain))); }
+
+ClientId client_in(std::string_view key) { return ClientId{number_at(key, tag_bytes)}; }
+InodeId inode_in(std::string_view key) {
+  return InodeId{number_at(key, key.size() - number_bytes)};
+}
+ChainId chain_in(std::string_view key) { return static_cast<ChainId>(number_at(key, tag_bytes)); }
+
+}  // namespace spate::meta::keys

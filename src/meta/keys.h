@@ -1,0 +1,46 @@
+// Where each record of the file system lies in the store. This is part of the stored format.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "kv/store.h"
+#include "wire/ids_generated.h"
+
+namespace spate::meta::keys {
+
+std::string format();
+std::string next_inode();
+
+std::string inode(InodeId id);
+// Counters beside a directory's inode, which every change to its entries updates without conflict.
+std::string modified(InodeId directory);
+std::string subdirectories(InodeId directory);
+
+std::string entry(InodeId directory, std::string_view name);
+kv::KeyRange entries(InodeId directory);
+std::string_view name_in(std::string_view entry_key);
+
+std::string lease(ClientId client);
+kv::KeyRange leases();
+std::string open_files(ClientId client, uint64_t part);
+kv::KeyRange open_files(ClientId client);
+std::string outcome(ClientId client, uint64_t sequence);
+kv::KeyRange outcomes(ClientId client);
+
+// The queues of background work.
+std::string intent(InodeId id);
+kv::KeyRange intents();
+std::string orphan(InodeId id);
+kv::KeyRange orphans();
+std::string removal(ChainId chain, InodeId id);
+kv::KeyRange removals();
+kv::KeyRange removals(ChainId chain);
+
+// The client of a lease's key, the inode of any queue's key, and the chain of a removal's key.
+ClientId client_in(std::string_view key);
+InodeId inode_in(std::string_view key);
+ChainId chain_in(std::string_view key);
+
+}  // namespace spate::meta::keys

@@ -1,0 +1,30 @@
+// Clients' leases in the store, and their lists of open files.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "kv/store.h"
+#include "meta/records.h"
+#include "wire/meta.h"
+
+namespace spate::meta {
+
+using Lease = wire::ClientLeaseT;
+using Leases = std::map<ClientId, Lease>;
+
+Result<std::optional<Lease>> read_lease(kv::Transaction& transaction, ClientId client,
+                                        kv::Read read);
+void write_lease(kv::Transaction& transaction, ClientId client, const Lease& lease);
+
+Result<wire::LeaseReplyT> renew_lease(kv::Transaction& transaction,
+                                      const wire::LeaseRequestT& request);
+
+// Drops the lease and all that hangs on it, unless it has been renewed past `renewal`.
+Result<> expire_lease(kv::Transaction& transaction, ClientId client, uint64_t renewal);
+
+Result<Leases> read_all_leases(kv::Store& store);
+Result<std::vector<InodeId>> read_open_files(kv::Store& store, ClientId client);
+
+}  // namespace spate::meta

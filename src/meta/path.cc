@@ -1,0 +1,75 @@
+#include "meta/path.h"
+
+#include <algorithm>
+#include <cerrno>
+
+namespace spate::meta {
+namespace {
+
+constexpr int max_symlinks = 40;
+
+std::string_view without_leading_slashes(std::string_view path) {
+  return path.substr(std::min(path.find_first_not_of('/'), path.size()));
+}
+
+Result<std::optional<Inode>> step(Tree& tree, const Caller& caller, const Inode& directory,
+                                  std::string_view name) {
+  if (!is_directory(directory)) return refuse(ENOTDIR);
+  SPATE_TRY(check_access(caller, directory, may_search));
+  if (name.size() > wire::max_name_bytes) return refuse(ENAMETOOLONG);
+  if (name == ".") return directory;
+  if (name == "..") return SPATE_TRY(tree.load(directory.parent));
+  return tree.look_up(directory.id, name);
+}
+
+}  // namespace
+
+Result<> check_path(std::string_view path) {
+  if (path.size() > wire::max_path_bytes) return refuse(ENAMETOOLONG);
+  if (path.contains('\0')) return fail(EINVAL, "a path cannot hold a NUL byte");
+  return {};
+}
+
+Result<Place> resolve(Tree& tree, const Caller& caller, InodeId at, std::string_view path,
+                      Follow follow) {
+  SPATE_TRY(check_path(path));
+  Inode current = SPATE_TRY(tree.load(path.starts_with('/') ? InodeId::root : at));
+  std::string expanded;  // Holds `path` once a symlink has been spliced into it.
+  int symlinks = 0;
+  for (path = without_leading_slashes(path); !path.empty(); path = without_leading_slashes(path)) {
+    const std::string_view name = path.substr(0, path.find('/'));
+    path.remove_prefix(name.size());
+    const bool is_last = without_leading_slashes(path).empty();
+    std::optional<Inode> child = SPATE_TRY(step(tree, caller, current, name));
+
+    const bool follows =
+        !is_last || follow == Follow::always || (follow == Follow::before_slash && !path.empty());
+    if (child && is_symlink(*child) && follows) {
+      if (++symlinks > max_symlinks) return refuse(ELOOP);
+      expanded = child->symlink_target + std::string(path);
+      path = expanded;
+      if (path.starts_with('/')) current = SPATE_TRY(tree.load(InodeId::root));
+    } else if (is_last) {
+      return Place{std::move(current), std::string(name), std::move(child), !path.empty()};
+    } else if (child) {
+      current = *std::move(child);
+    } else {
+      return refuse(ENOENT);
+    }
+  }
+  return Place{.inode = std::move(current)};
+}
+
+Result<Inode> existing(Place place) {
+  if (!place.inode) return refuse(ENOENT);
+  if (place.has_trailing_slash && !is_directory(*place.inode)) return refuse(ENOTDIR);
+  return *std::move(place.inode);
+}
+
+Result<Inode> resolve_existing(Tree& tree, const Caller& caller, InodeId at, std::string_view path,
+                               bool follow) {
+  return existing(
+      SPATE_TRY(resolve(tree, caller, at, path, follow ? Follow::always : Follow::before_slash)));
+}
+
+}  // namespace spate::meta

@@ -1,0 +1,32 @@
+// Who may do what, by Linux's rules. Root, and a caller whom the kernel has checked, may do all.
+#pragma once
+
+#include "meta/tree.h"
+
+namespace spate::meta {
+
+using Caller = wire::CallerT;
+
+// The bits of one digit of a mode.
+inline constexpr uint32_t may_read = 4;
+inline constexpr uint32_t may_write = 2;
+inline constexpr uint32_t may_search = 1;
+
+// EACCES unless the caller has all of `wanted`.
+Result<> check_access(const Caller& caller, const Inode& inode, uint32_t wanted);
+
+// Whether the caller may take `child` out of `directory`, which may be sticky.
+Result<> check_removal(const Caller& caller, const Inode& directory, const Inode& child);
+
+Result<> check_change(const wire::ChangeRequestT& request, const Inode& inode);
+
+// Sets the owner, the group and the mode of something new in `directory`.
+void set_ownership(Inode& inode, const Caller& caller, const Inode& directory, uint32_t mode);
+
+// Applies the request's owner, group and mode, dropping the set-id bits where Linux does.
+void change_ownership(Inode& inode, const wire::ChangeRequestT& request);
+
+// A file that an ordinary user alters no longer runs as its owner or its group.
+void drop_privileges_on_write(Inode& file, const Caller& caller);
+
+}  // namespace spate::meta

@@ -1,0 +1,104 @@
+#include "meta/truncator.h"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "meta/keys.h"
+#include "meta/tree.h"
+
+namespace spate::meta {
+namespace {
+
+constexpr size_t intents_per_batch = 256;
+static_assert(intents_per_batch <= wire::max_cuts_per_request);
+
+wire::Cut cut_at_length(const Inode& file, WallTime now) {
+  const uint32_t chunk_bytes = file.layout.chunk_bytes();
+  return {file.id, file.epoch, grant_expiry_s(now),
+          static_cast<ChunkIndex>(file.length / chunk_bytes),
+          static_cast<uint32_t>(file.length % chunk_bytes)};
+}
+
+}  // namespace
+
+Truncator::Truncator(kv::Store& store, const io::Clock& clock, Cutter& cutter, GetRouting routing)
+    : store_(store),
+      clock_(clock),
+      cutter_(cutter),
+      routing_(std::move(routing)),
+      intents_(keys::intents()) {}
+
+Result<> Truncator::finish(InodeId file) {
+  const std::vector<Inode> files = SPATE_TRY(load_cutting({file}));
+  if (files.empty()) return {};
+  Result<> outcome = waiting_++ < max_waiting
+                         ? cut(files)
+                         : fail(EAGAIN, "too many truncations are waiting for storage nodes");
+  --waiting_;
+  return outcome;
+}
+
+Result<> Truncator::finish_intents() {
+  const auto page = SPATE_TRY(intents_.next_page(store_, intents_per_batch));
+  std::vector<InodeId> ids;
+  ids.reserve(page.size());
+  for (const kv::KeyValue& intent : page) ids.push_back(keys::inode_in(intent.key));
+  const std::vector<Inode> files = SPATE_TRY(load_cutting(ids));
+  if (files.empty()) return {};
+  return cut(files);
+}
+
+Result<std::vector<Inode>> Truncator::load_cutting(const std::vector<InodeId>& ids) {
+  return kv::transact(store_, [&](kv::Transaction& transaction) -> Result<std::vector<Inode>> {
+    Tree tree(transaction, clock_.wall_time());
+    std::vector<Inode> files;
+    for (const InodeId id : ids) {
+      std::optional<Inode> file = SPATE_TRY(tree.find(id));
+      if (file && file->cutting) files.push_back(*std::move(file));
+    }
+    return files;
+  });
+}
+
+Result<> Truncator::cut(const std::vector<Inode>& files) {
+  const cluster::RoutingPtr routing = routing_();
+  const WallTime now = clock_.wall_time();
+  Result<> placed;
+  CutsByChain cuts;
+  std::vector<std::pair<const Inode*, std::vector<ChainId>>> sent;
+  for (const Inode& file : files) {
+    Result<std::vector<ChainId>> chains = reached_chains(file, *routing);
+    if (!chains) {
+      const Error& error = chains.error();
+      placed = fail(error.code == EREMCHG ? EAGAIN : error.code, "{}", error.message);
+      continue;
+    }
+    for (const ChainId chain : *chains) cuts[chain].push_back(cut_at_length(file, now));
+    sent.emplace_back(&file, *std::move(chains));
+  }
+
+  const FailedChains failures = cutter_.cut(cuts);
+  std::vector<const Inode*> finished;
+  for (const auto& [file, chains] : sent) {
+    const auto has_failed = [&](ChainId chain) { return failures.contains(chain); };
+    if (std::ranges::none_of(chains, has_failed)) finished.push_back(file);
+  }
+  SPATE_TRY(mark_finished(finished));
+  SPATE_TRY(check_all_cut(failures));
+  return placed;
+}
+
+Result<> Truncator::mark_finished(const std::vector<const Inode*>& files) {
+  return kv::run_transaction(store_, [&](kv::Transaction& transaction) -> Result<> {
+    Tree tree(transaction, clock_.wall_time());
+    for (const Inode* cut_file : files) {
+      std::optional<Inode> file = SPATE_TRY(tree.find(cut_file->id));
+      if (!file || !file->cutting || file->epoch != cut_file->epoch) continue;
+      tree.end_cut(*file);
+      tree.save(*file);
+    }
+    return {};
+  });
+}
+
+}  // namespace spate::meta

@@ -1,0 +1,124 @@
+#include "server/meta_service.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+
+#include "base/thread_pool.h"
+#include "meta/file_system.h"
+#include "meta/reclaimer.h"
+#include "server/background_job.h"
+#include "server/storage_cutter.h"
+
+namespace spate::server {
+namespace {
+
+// Workers mostly wait for a commit, and the more that wait together, the more share one sync.
+constexpr size_t worker_threads = 32;
+constexpr size_t lease_threads = 8;
+constexpr Duration reclaim_interval = 500ms;
+constexpr Duration intent_interval = 1s;
+
+static_assert(meta::Truncator::max_waiting <= worker_threads / 2);
+
+class Service final : public MetaService {
+ public:
+  Service(kv::Store& store, io::ClusterKey key, const meta::GetRouting& routing)
+      : cutter_(std::move(key), routing),
+        truncator_(store, clock_, cutter_, routing),
+        file_system_(store, clock_, truncator_, routing),
+        reclaimer_(store, clock_, cutter_, routing) {}
+
+  ~Service() override {
+    reclaim_job_.stop();
+    intent_job_.stop();
+    cutter_.interrupt();
+  }
+
+  void handle(io::Request request, Callback<io::Reply> done) override {
+    const Serve serve = find_procedure(request.method);
+    if (serve == nullptr) {
+      return done(fail(ENOSYS, "a meta server has no procedure {}", raw(request.method)));
+    }
+    // A storm of requests must not cost any client its lease.
+    const bool is_lease = request.method == wire::Method::lease;
+    ++(is_lease ? lease_renewals_ : requests_);
+    (is_lease ? lease_workers_ : workers_)
+        .post([this, serve, request = std::move(request), done = std::move(done)]() mutable {
+          done(serve(file_system_, request.message));
+        });
+  }
+
+  std::vector<wire::CounterT> counters() const override {
+    return {{.name = "meta_requests", .value = requests_},
+            {.name = "lease_renewals", .value = lease_renewals_},
+            {.name = "leases_expired", .value = leases_expired_},
+            {.name = "files_reclaimed", .value = files_reclaimed_}};
+  }
+
+ private:
+  using Serve = Result<io::Reply> (*)(meta::FileSystem&, const Buffer& message);
+
+  template <class Request>
+  static Result<io::Reply> serve_as(meta::FileSystem& file_system, const Buffer& message) {
+    const Request request = SPATE_TRY(wire::decode<Request>(message.span()));
+    return io::make_reply(file_system.serve(request));
+  }
+
+  template <class... Requests>
+  static Serve find_among(wire::Method method) {
+    for (const auto& [number, serve] :
+         {std::pair{wire::Procedure<Requests>::method, &serve_as<Requests>}...}) {
+      if (number == method) return serve;
+    }
+    return nullptr;
+  }
+
+  static Serve find_procedure(wire::Method method) {
+    return find_among<wire::StatRequestT, wire::OpenRequestT, wire::GrantRequestT,
+                      wire::MakeRequestT, wire::RemoveRequestT, wire::RenameRequestT,
+                      wire::ListRequestT, wire::ChangeRequestT, wire::PublishRequestT,
+                      wire::LeaseRequestT>(method);
+  }
+
+  Result<bool> reclaim() {
+    const meta::Reclaimer::Progress progress = reclaimer_.step();
+    leases_expired_ += progress.leases_expired;
+    files_reclaimed_ += progress.files_reclaimed;
+    SPATE_TRY(progress.outcome);
+    return progress.has_more;
+  }
+
+  Result<bool> finish_intents() {
+    SPATE_TRY(truncator_.finish_intents());
+    return false;
+  }
+
+  std::atomic<uint64_t> requests_ = 0;
+  std::atomic<uint64_t> lease_renewals_ = 0;
+  std::atomic<uint64_t> leases_expired_ = 0;
+  std::atomic<uint64_t> files_reclaimed_ = 0;
+
+  io::Clock clock_;
+  StorageCutter cutter_;
+  meta::Truncator truncator_;
+  meta::FileSystem file_system_;
+  meta::Reclaimer reclaimer_;
+
+  // The threads come last, so that they end before what they use.
+  ThreadPool workers_{"meta-worker", worker_threads};
+  ThreadPool lease_workers_{"meta-lease", lease_threads};
+  BackgroundJob reclaim_job_{"reclaiming", reclaim_interval, [this] { return reclaim(); }};
+  BackgroundJob intent_job_{"truncating", intent_interval, [this] { return finish_intents(); }};
+};
+
+}  // namespace
+
+Result<std::unique_ptr<MetaService>> MetaService::start(
+    kv::Store& store, io::ClusterKey key, std::function<cluster::RoutingPtr()> routing) {
+  SPATE_TRY(meta::prepare_store(store, io::Clock().wall_time(), geteuid(), getegid()));
+  return std::make_unique<Service>(store, std::move(key), routing);
+}
+
+}  // namespace spate::server
