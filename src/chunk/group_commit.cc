@@ -1,0 +1,124 @@
+#include "chunk/group_commit.h"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/log.h"
+#include "wire/codec.h"
+
+namespace spate::chunk {
+namespace {
+
+// A lazy change waits for at most two of these.
+constexpr Duration lazy_delay = 20ms;
+
+}  // namespace
+
+GroupCommit::GroupCommit(io::Scheduler& scheduler, io::Disk& disk, kv::Index& index, BlockMap& map,
+                         Space& space)
+    : scheduler_(scheduler), disk_(disk), index_(index), map_(map), space_(space) {}
+
+Result<> GroupCommit::load() {
+  const std::optional<std::string> stored = SPATE_TRY(index_.get(range_begin(Range::sequence)));
+  if (!stored) return {};
+  const auto record =
+      SPATE_TRY(wire::decode_record<wire::SequenceRecordT>(*stored, "the highest sequence"));
+  highest_sequence_ = saved_sequence_ = record.highest;
+  return {};
+}
+
+void GroupCommit::note_sequence(uint64_t sequence) {
+  highest_sequence_ = std::max(highest_sequence_, sequence);
+}
+
+void GroupCommit::add(Change change, Pace pace) {
+  if (fault_) return reject(std::move(change.done));
+  const Blocks dropped = blocks_only_in(change.before, change.after);
+  Result<> marked = map_.mark_stored(dropped, false);
+  if (marked) marked = map_.mark_stored(blocks_only_in(change.after, change.before), true);
+  next_.callbacks.push_back(std::move(change.done));
+  if (!marked) return stop(marked.error());
+
+  save_state(change.key, change.before, change.after, next_.batch);
+  next_.dropped.insert(next_.dropped.end(), dropped.begin(), dropped.end());
+  space_.expect(dropped.size());
+  if (pace == Pace::lazy) return start_timer();
+  next_.prompt = true;
+  write_soon();
+}
+
+void GroupCommit::add_after_sync(Change change) {
+  unsynced_.push_back(std::move(change));
+  sync_soon();
+}
+
+// Both stages begin in a task of their own, so that all that one turn of the loop brings is in
+// the same group.
+void GroupCommit::sync_soon() {
+  if (unsynced_.empty() || std::exchange(syncing_, true)) return;
+  scheduler_.post([this] {
+    disk_.sync([this, changes = std::exchange(unsynced_, {})](Result<> synced) mutable {
+      syncing_ = false;
+      if (!synced) stop(synced.error());
+      for (Change& change : changes) add(std::move(change), Pace::prompt);
+      sync_soon();
+    });
+  });
+}
+
+void GroupCommit::write_soon() {
+  if (!next_.prompt || std::exchange(writing_, true)) return;
+  scheduler_.post([this] { write(); });
+}
+
+void GroupCommit::write() {
+  if (fault_) return;
+  ++batches_begun_;
+  Group group = std::exchange(next_, {});
+  kv::Index::Batch batch = std::move(group.batch);
+  map_.save(batch);
+  if (std::exchange(saved_sequence_, highest_sequence_) != highest_sequence_) {
+    wire::SequenceRecordT record;
+    record.highest = highest_sequence_;
+    batch.push_back({range_begin(Range::sequence), wire::encode_record(record)});
+  }
+  index_.write(std::move(batch), [this, group = std::move(group)](Result<> written) mutable {
+    if (!written) {
+      stop(written.error());
+      for (Callback<>& done : group.callbacks) reject(std::move(done));
+      return;
+    }
+    for (Callback<>& done : group.callbacks) done({});
+    space_.retire(std::move(group.dropped));
+    map_.shed();
+    writing_ = false;
+    write_soon();
+  });
+}
+
+void GroupCommit::start_timer() {
+  if (std::exchange(timer_running_, true)) return;
+  scheduler_.post_after(lazy_delay, [this, begun = batches_begun_] {
+    timer_running_ = false;
+    if (next_.callbacks.empty()) return;
+    // While batches flow, another will soon take these, and an extra one would only delay it.
+    if (batches_begun_ != begun) return start_timer();
+    next_.prompt = true;
+    write_soon();
+  });
+}
+
+void GroupCommit::stop(const Error& cause) {
+  if (fault_) return;
+  fault_ = Error{EIO, fmt::format("the disk takes no more changes: {}", cause.message)};
+  log::error("{}", fault_->message);
+  space_.stop(*fault_);
+  Group abandoned = std::exchange(next_, {});
+  for (Callback<>& done : abandoned.callbacks) reject(std::move(done));
+}
+
+void GroupCommit::reject(Callback<> done) {
+  scheduler_.post([this, done = std::move(done)]() mutable { done(fail(*fault_)); });
+}
+
+}  // namespace spate::chunk

@@ -1,0 +1,77 @@
+// The one path by which a chunk's state changes on disk. Changes whose data is written share a
+// sync of the disk, and then a synced batch of the index. One sync and one batch run at a time,
+// side by side, and whatever arrives meanwhile forms the next group.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "chunk/block_map.h"
+#include "chunk/space.h"
+
+namespace spate::chunk {
+
+class GroupCommit {
+ public:
+  struct Change {
+    wire::ChunkKey key;
+    ChunkState before;
+    ChunkState after;
+    // Runs once the change is durable, and before the blocks that it drops are retired.
+    Callback<> done;
+  };
+  // A lazy change rides with the next that is prompt, or goes by itself after a short while.
+  enum class Pace { prompt, lazy };
+
+  GroupCommit(io::Scheduler& scheduler, io::Disk& disk, kv::Index& index, BlockMap& map,
+              Space& space);
+
+  Result<> load();
+
+  // Changes become durable in the order of these calls.
+  void add(Change change, Pace pace);
+  // Syncs the disk, and then adds the change.
+  void add_after_sync(Change change);
+  // How many changes are waiting for the next batch.
+  size_t backlog() const { return next_.callbacks.size(); }
+
+  uint64_t highest_sequence() const { return highest_sequence_; }
+  // Durable with the next batch.
+  void note_sequence(uint64_t sequence);
+
+  // Set for good once what is on the disk is in doubt. Every change then fails with it.
+  const std::optional<Error>& fault() const { return fault_; }
+
+ private:
+  struct Group {
+    kv::Index::Batch batch;
+    Blocks dropped;
+    std::vector<Callback<>> callbacks;
+    bool prompt = false;
+  };
+
+  void sync_soon();
+  void write_soon();
+  void write();
+  void start_timer();
+  void stop(const Error& cause);
+  void reject(Callback<> done);
+
+  io::Scheduler& scheduler_;
+  io::Disk& disk_;
+  kv::Index& index_;
+  BlockMap& map_;
+  Space& space_;
+
+  std::vector<Change> unsynced_;
+  Group next_;
+  bool syncing_ = false;
+  bool writing_ = false;
+  bool timer_running_ = false;
+  uint64_t batches_begun_ = 0;
+  uint64_t highest_sequence_ = 0;
+  uint64_t saved_sequence_ = 0;
+  std::optional<Error> fault_;
+};
+
+}  // namespace spate::chunk
