@@ -1,0 +1,75 @@
+"""Turns results into ratios and Markdown tables."""
+
+from typing import Any
+
+from comparison.host import MIB
+from comparison.systems import PEERS
+
+
+def ratios_to_faster_peer(systems: dict[str, Any]) -> dict[str, float]:
+    """Empty unless SpateFS and a peer both ran."""
+    peers = [systems[name]["rates"] for name in PEERS if name in systems]
+    if "spate" not in systems or not peers:
+        return {}
+    return {
+        workload: rate / max(peer[workload] for peer in peers)
+        for workload, rate in systems["spate"]["rates"].items()
+    }
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    rule = ["---"] + ["---:"] * (len(header) - 1)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *rows])
+
+
+def peers_table(systems: dict[str, Any], ratios: dict[str, float]) -> str:
+    rates = [system["rates"] for system in systems.values()]
+    rows = [
+        [workload, *(f"{each[workload]:,.0f}" for each in rates)]
+        + ([f"{ratios[workload]:.2f}"] if ratios else [])
+        for workload in rates[0]
+    ]
+    return table(["Workload", *systems] + (["spate / faster peer"] if ratios else []), rows)
+
+
+def native_table(loads: dict[str, Any]) -> str:
+    rows = [
+        [
+            title,
+            f"{row['disk']:,.0f}",
+            f"{row['spate']:,.0f}",
+            f"{row['ratio']:.0%}",
+            f"{row['p99_us'] / 1000:.1f}",
+            f"{row['machine_cpu_s_per_gib']:.2f}",
+        ]
+        for title, row in loads.items()
+    ]
+    return table(["Load", "Bare disk", "spate", "Ratio", "p99, ms", "Machine's CPU, s/GiB"], rows)
+
+
+def memory_table(systems: dict[str, Any]) -> str:
+    rows = [
+        [
+            name,
+            *(
+                f"{peaks[role] / MIB:,.0f}" if role in peaks else "?"
+                for role in ("storage", "mount")
+            ),
+        ]
+        for name, system in systems.items()
+        if (peaks := system["peak_resident_bytes"])
+    ]
+    return table(["Peak resident, MiB", "A storage process", "The mount"], rows)
+
+
+def markdown(kind: str, results: dict[str, Any]) -> str:
+    systems = results["systems"]
+    heading = results["machine"]
+    if results["scale"] != 1:
+        heading += f"; scaled by {results['scale']}"
+    rates = (
+        peers_table(systems, results["spate_to_faster_peer"])
+        if kind == "peers"
+        else native_table(systems["spate"]["rates"])
+    )
+    return "\n\n".join([heading, rates, memory_table(systems)])
