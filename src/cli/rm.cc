@@ -45,22 +45,20 @@ class Remover {
     if (attributes.identity.inode == raw(InodeId::root) || resolved.is_mount_point) {
       return fail(EPERM, "{}: refusing to remove the root of a cluster or a mount", place.shown);
     }
-    if (attributes.is_directory()) SPATE_TRY(check_directory(place));
+    if (attributes.is_directory()) {
+      SPATE_TRY(check_directory(place));
+    } else if (place.shown.ends_with('/')) {
+      return fail_system(ENOTDIR, place.shown);
+    }
     remove(place, attributes, {.blocked = std::make_shared<std::atomic<bool>>()});
     return {};
   }
 
-  // Refuses the ways to name a directory that would empty it and then fail to remove it.
   Result<> check_directory(const Place& place) const {
     if (!flags_.recursive) return fail(EISDIR, "{} is a directory; add -r", place.shown);
     const std::string name = last_name(place.shown);
     if (name == "." || name == "..") {
       return fail(EINVAL, "{}: refusing to remove '.' or '..'", place.shown);
-    }
-    Place bare = place;
-    bare.path.erase(bare.path.find_last_not_of('/') + 1);
-    if (SPATE_TRY(bare.volume->stat(bare, false)).is_symlink()) {
-      return fail_system(ENOTDIR, place.shown);
     }
     return {};
   }
@@ -106,7 +104,15 @@ class Remover {
 
 Result<> run_rm(const RmFlags& flags) {
   Places places(flags.cluster);
-  const auto removed = SPATE_TRY(places.resolve_in_clusters(flags.paths, false));
+  // A slash after a symlink would have it followed, and its target emptied.
+  std::vector<std::string> bare = flags.paths;
+  for (std::string& path : bare) {
+    if (!last_name(path).empty()) path.erase(path.find_last_not_of('/') + 1);
+  }
+  std::vector<ResolvedPlace> removed = SPATE_TRY(places.resolve_in_clusters(bare, false));
+  for (size_t index = 0; index < removed.size(); ++index) {
+    removed[index].place.shown = flags.paths[index];
+  }
   return Remover(flags).run(removed);
 }
 
