@@ -1,0 +1,207 @@
+#include "unit/meta/fixture.h"
+
+#include <fcntl.h>
+
+namespace spate::meta {
+namespace {
+
+class MeddledTransaction final : public kv::Transaction {
+ public:
+  MeddledTransaction(MeddlingStore& store, std::unique_ptr<kv::Transaction> real)
+      : store_(store), real_(std::move(real)) {}
+
+  Result<std::optional<std::string>> get(std::string_view key, kv::Read read) override {
+    return real_->get(key, read);
+  }
+  Result<std::vector<kv::KeyValue>> get_range(const kv::KeyRange& range, size_t limit,
+                                              kv::Read read) override {
+    return real_->get_range(range, limit, read);
+  }
+  void set(std::string_view key, std::string_view value) override { writer().set(key, value); }
+  void clear(std::string_view key) override { writer().clear(key); }
+  void clear_range(const kv::KeyRange& range) override { writer().clear_range(range); }
+  void add(std::string_view key, int64_t delta) override { writer().add(key, delta); }
+  void max(std::string_view key, uint64_t value) override { writer().max(key, value); }
+
+  Result<> commit() override {
+    if (!has_written_) return real_->commit();
+    if (store_.before_next_commit) std::exchange(store_.before_next_commit, nullptr)();
+    ++store_.writing_commits;
+    SPATE_TRY(real_->commit());
+    if (!store_.hide_next_commit) return {};
+    store_.hide_next_commit = false;
+    return fail(EINPROGRESS, "the commit's outcome is unknown");
+  }
+
+ private:
+  kv::Transaction& writer() {
+    has_written_ = true;
+    return *real_;
+  }
+
+  MeddlingStore& store_;
+  std::unique_ptr<kv::Transaction> real_;
+  bool has_written_ = false;
+};
+
+template <class Reply>
+Result<Inode> inode_of(Result<Reply> reply) {
+  if (!reply) return fail(reply.error());
+  return *reply->inode;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<kv::Transaction>> MeddlingStore::begin() {
+  return std::make_unique<MeddledTransaction>(*this, SPATE_TRY(store_->begin()));
+}
+
+FailedChains FakeCutter::cut(const CutsByChain& cuts) {
+  ++calls;
+  stalled.wait(true);
+  const std::lock_guard lock(mutex_);
+  FailedChains failures;
+  for (const auto& [chain, batch] : cuts) {
+    EXPECT_LE(batch.size(), wire::max_cuts_per_request);
+    if (dead.contains(chain)) {
+      failures[chain] = {EIO, "no answer"};
+    } else {
+      made[chain].insert(made[chain].end(), batch.begin(), batch.end());
+    }
+  }
+  return failures;
+}
+
+MetaTest::MetaTest() {
+  set_chains(4);
+  must(prepare_store(store, clock.wall_time(), 0, 0));
+}
+
+void MetaTest::set_chains(uint32_t count) {
+  auto table = std::make_unique<wire::ChainTableT>();
+  table->id = ChainTableId::standard;
+  for (uint32_t i = 1; i <= count; ++i) table->chains.push_back(ChainId{i});
+  wire::RoutingT message;
+  message.tables.push_back(std::move(table));
+  routing = std::make_shared<cluster::Routing>(std::move(message));
+}
+
+void MetaTest::kill_all_chains() {
+  const std::vector<ChainId>& chains = routing->table(ChainTableId::standard)->chains;
+  cutter.dead.insert(chains.begin(), chains.end());
+}
+
+std::vector<ChainId> MetaTest::chains_of(const Inode& file) const {
+  return must(cluster::stripe_chains(file.layout, *routing));
+}
+
+size_t MetaTest::count_keys(std::string_view prefix) {
+  const auto range = kv::KeyRange::with_prefix(prefix);
+  return must(must(store.begin())->get_range(range, SIZE_MAX, kv::Read::snapshot)).size();
+}
+
+wire::OpenRequestT MetaTest::open_request(std::string path, int flags, uint32_t mode) {
+  auto request = request_for<wire::OpenRequestT>(std::move(path));
+  request.read = (flags & O_ACCMODE) != O_WRONLY;
+  request.write = (flags & O_ACCMODE) != O_RDONLY;
+  request.create = (flags & O_CREAT) != 0;
+  request.exclusive = (flags & O_EXCL) != 0;
+  request.truncate = (flags & O_TRUNC) != 0;
+  request.mode = mode;
+  return request;
+}
+
+wire::MakeRequestT MetaTest::mkdir_request(std::string path, uint32_t mode) {
+  auto request = request_for<wire::MakeRequestT>(std::move(path));
+  request.kind = wire::FileKind::directory;
+  request.mode = mode;
+  return request;
+}
+
+wire::ChangeRequestT MetaTest::truncate_request(std::string path, uint64_t length) {
+  auto request = request_for<wire::ChangeRequestT>(std::move(path));
+  request.length = length;
+  return request;
+}
+
+Result<wire::OpenReplyT> MetaTest::open(std::string path, int flags, uint32_t mode) {
+  return file_system.serve(open_request(std::move(path), flags, mode));
+}
+
+Result<Inode> MetaTest::create(std::string path, uint32_t mode) {
+  return inode_of(open(std::move(path), O_WRONLY | O_CREAT | O_EXCL, mode));
+}
+
+Result<Inode> MetaTest::stat(std::string path, bool follow, InodeId at) {
+  auto request = request_for<wire::StatRequestT>(std::move(path));
+  request.follow = follow;
+  request.at = at;
+  return inode_of(file_system.serve(request));
+}
+
+Result<Inode> MetaTest::mkdir(std::string path, uint32_t mode) {
+  return inode_of(file_system.serve(mkdir_request(std::move(path), mode)));
+}
+
+Result<Inode> MetaTest::symlink(std::string target, std::string path) {
+  auto request = request_for<wire::MakeRequestT>(std::move(path));
+  request.kind = wire::FileKind::symlink;
+  request.symlink_target = std::move(target);
+  return inode_of(file_system.serve(request));
+}
+
+Result<wire::EmptyT> MetaTest::unlink(std::string path) {
+  return file_system.serve(request_for<wire::RemoveRequestT>(std::move(path)));
+}
+
+Result<wire::EmptyT> MetaTest::rmdir(std::string path) {
+  auto request = request_for<wire::RemoveRequestT>(std::move(path));
+  request.directory = true;
+  return file_system.serve(request);
+}
+
+Result<wire::EmptyT> MetaTest::rename(std::string from, std::string to, bool no_replace) {
+  auto request = request_for<wire::RenameRequestT>(std::move(from));
+  request.new_at = InodeId::root;
+  request.new_path = std::move(to);
+  request.no_replace = no_replace;
+  return file_system.serve(request);
+}
+
+Result<wire::ListReplyT> MetaTest::list(InodeId directory, std::string after, uint32_t limit) {
+  wire::ListRequestT request;
+  request.caller = std::make_unique<wire::CallerT>(caller);
+  request.directory = directory;
+  request.after = std::move(after);
+  request.limit = limit;
+  return file_system.serve(request);
+}
+
+Result<Inode> MetaTest::change(std::string path,
+                               const std::function<void(wire::ChangeRequestT&)>& fill) {
+  auto request = request_for<wire::ChangeRequestT>(std::move(path));
+  fill(request);
+  return inode_of(file_system.serve(request));
+}
+
+Result<Inode> MetaTest::truncate(std::string path, uint64_t length) {
+  return inode_of(file_system.serve(truncate_request(std::move(path), length)));
+}
+
+Result<wire::OpenReplyT> MetaTest::grant(InodeId file, uint32_t write_reach) {
+  return file_system.serve(wire::GrantRequestT{.inode = file, .write_reach = write_reach});
+}
+
+Result<Inode> MetaTest::publish(const Inode& file, uint64_t length) {
+  return inode_of(file_system.serve(
+      wire::PublishRequestT{.inode = file.id, .epoch = file.epoch, .length = length}));
+}
+
+void MetaTest::renew(ClientId holder, std::vector<uint64_t> open_files) {
+  must(file_system.serve(wire::LeaseRequestT{.client = holder,
+                                             .renewal = ++renewal,
+                                             .settled_below = sequence + 1,
+                                             .open_files = std::move(open_files)}));
+}
+
+}  // namespace spate::meta
