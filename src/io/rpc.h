@@ -30,6 +30,7 @@ struct Call {
   Buffer payload;
   // Segment i of the reply is written at the start of landing[i].
   std::vector<Buffer> landing;
+  // Runs from when the calls ahead of this one, to the same address and lane, stop being answered.
   Duration timeout{};
 };
 

@@ -1,0 +1,139 @@
+#include "io/tcp_server.h"
+
+#include <sys/socket.h>
+
+#include <map>
+
+#include "base/log.h"
+#include "io/asio.h"
+#include "io/tcp_session.h"
+
+namespace spate::io {
+namespace {
+
+using asio::ip::tcp;
+
+// Past this many connections that have not authenticated, new ones wait in the kernel's backlog.
+constexpr size_t max_greeters = 4096;
+constexpr Duration accept_pause = 100ms;
+constexpr Duration refusal_log_interval = 1s;
+
+Result<tcp::acceptor> bind_acceptor(EventLoop& loop, const Address& address) {
+  std::error_code error;
+  const auto found =
+      tcp::resolver(loop.context()).resolve(address.host, std::to_string(address.port), error);
+  if (error) return fail(EINVAL, "cannot listen on {}: {}", address.text(), error.message());
+  const tcp::endpoint endpoint = *found.begin();
+
+  FileDescriptor listener(
+      socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int on = 1;
+  if (!listener.valid() ||
+      setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+      bind(listener.get(), endpoint.data(), endpoint.size()) != 0 ||
+      ::listen(listener.get(), SOMAXCONN) != 0) {
+    const int code = errno;
+    return fail(code, "cannot listen on {}: {}{}", address.text(), error_text(code),
+                code == EADDRINUSE ? "; stop what holds the port, or choose another" : "");
+  }
+  return tcp::acceptor(loop.context(), endpoint.protocol(), listener.release());
+}
+
+class Listener final : public TcpServer {
+ public:
+  Listener(EventLoop& loop, ClusterKey key, Options options, tcp::acceptor acceptor)
+      : loop_(loop),
+        key_(std::move(key)),
+        options_(std::move(options)),
+        acceptor_(std::move(acceptor)),
+        address_{options_.listen.host, acceptor_.local_endpoint().port()} {}
+
+  // A socket must not outlive its loop, though another loop's queue may still refer to its session.
+  ~Listener() override {
+    for (const auto& weak : sessions_) {
+      if (const auto session = weak.lock()) session->abandon();
+    }
+  }
+
+  void serve(LoopChooser choose_loop, Handler handler) override {
+    choose_loop_ = std::move(choose_loop);
+    handler_ = std::move(handler);
+    loop_.post([this] { accept(); });
+  }
+
+  Address address() const override { return address_; }
+
+ private:
+  void accept() {
+    while (greeters_ < max_greeters) {
+      tcp::endpoint peer;
+      auto peer_size = static_cast<socklen_t>(peer.capacity());
+      FileDescriptor socket(
+          accept4(acceptor_.native_handle(), peer.data(), &peer_size, SOCK_CLOEXEC));
+      if (socket.valid()) {
+        greet(std::move(socket), {peer.address().to_string(), peer.port()});
+      } else if (errno == EAGAIN) {
+        return acceptor_.async_wait(tcp::acceptor::wait_read, [this](std::error_code cancelled) {
+          if (!cancelled) accept();
+        });
+      } else if (errno != ECONNABORTED && errno != EINTR) {
+        log_refusal("a connection", {errno, error_text(errno)});
+        break;
+      }
+    }
+    loop_.post_after(accept_pause, [this] { accept(); });
+  }
+
+  void greet(FileDescriptor socket, Address peer) {
+    ++greeters_;
+    const auto done = [this, peer = std::move(peer)](Result<TcpGreeter::Greeted> greeted) {
+      --greeters_;
+      if (greeted) return start_session(*std::move(greeted));
+      if (greeted.error().code != ENOTCONN) log_refusal(peer.text(), greeted.error());
+    };
+    std::make_shared<TcpGreeter>(loop_, key_, done)
+        ->start(std::move(socket), options_.stall_timeout);
+  }
+
+  void start_session(TcpGreeter::Greeted greeted) {
+    EventLoop& loop = choose_loop_(greeted.lane);
+    auto session =
+        std::make_shared<TcpSession>(loop, options_, handler_, budgets_[{&loop, greeted.lane}]);
+    if (sessions_.size() == sessions_.capacity()) {
+      std::erase_if(sessions_, [](const auto& weak) { return weak.expired(); });
+      sessions_.reserve(2 * sessions_.size());
+    }
+    sessions_.push_back(session);
+    loop.post([session = std::move(session), greeted = std::move(greeted)]() mutable {
+      session->start(std::move(greeted.socket), std::move(greeted.proof));
+    });
+  }
+
+  void log_refusal(std::string_view peer, const Error& cause) {
+    if (loop_.now() < last_refusal_log_ + refusal_log_interval) return;
+    last_refusal_log_ = loop_.now();
+    log::warning("refused {}: {}", peer, cause.message);
+  }
+
+  EventLoop& loop_;
+  const ClusterKey key_;
+  const Options options_;
+  tcp::acceptor acceptor_;
+  const Address address_;
+  LoopChooser choose_loop_;
+  Handler handler_;
+  size_t greeters_ = 0;
+  TimePoint last_refusal_log_;
+  std::vector<std::weak_ptr<TcpSession>> sessions_;
+  std::map<std::pair<EventLoop*, Lane>, LaneBudget> budgets_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<TcpServer>> TcpServer::listen(EventLoop& loop, ClusterKey key,
+                                                     Options options) {
+  tcp::acceptor acceptor = SPATE_TRY(bind_acceptor(loop, options.listen));
+  return std::make_unique<Listener>(loop, std::move(key), std::move(options), std::move(acceptor));
+}
+
+}  // namespace spate::io

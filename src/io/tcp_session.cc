@@ -1,0 +1,179 @@
+#include "io/tcp_session.h"
+
+#include "base/log.h"
+#include "base/page_pool.h"
+
+namespace spate::io {
+namespace {
+
+// Charged to every request, so that a budget bounds their number too.
+constexpr size_t request_overhead_bytes = 16 * kib;
+
+// A request larger than a limit is let in alone.
+bool fits(size_t used_bytes, size_t cost_bytes, size_t limit_bytes) {
+  return used_bytes == 0 || used_bytes + cost_bytes <= limit_bytes;
+}
+
+}  // namespace
+
+TcpGreeter::TcpGreeter(EventLoop& loop, const ClusterKey& key, Callback<Greeted> done)
+    : TcpStream(loop), key_(key), done_(std::move(done)) {}
+
+void TcpGreeter::start(FileDescriptor socket, Duration timeout) {
+  attach(std::move(socket));
+  loop().post_after(timeout, [weak = weak_from_this(), this] {
+    if (const auto alive = weak.lock()) close({ETIMEDOUT, "it did not authenticate in time"});
+  });
+  receive_header(max_handshake_bytes);
+}
+
+void TcpGreeter::on_header() {
+  const auto next = transcript_.server_nonce.empty() ? wire::Method::hello : wire::Method::prove;
+  if (header().kind != FrameKind::request || header().method != next ||
+      header().payload_bytes != 0) {
+    return on_malformed({EKEYREJECTED, "a connection must authenticate before anything else"});
+  }
+  receive_body();
+}
+
+void TcpGreeter::on_body(FrameBody body) {
+  const Result<> step =
+      header().method == wire::Method::hello ? challenge(body.message) : check_proof(body.message);
+  if (!step) on_malformed(step.error());
+}
+
+Result<> TcpGreeter::challenge(const Buffer& message) {
+  const wire::HelloT hello = SPATE_TRY(wire::decode<wire::HelloT>(message.span()));
+  if (hello.nonce.size() != nonce_bytes || hello.lane > Lane::MAX) {
+    return fail(EPROTO, "malformed message: a greeting with a bad nonce or lane");
+  }
+  transcript_ = {.lane = hello.lane, .client_nonce = hello.nonce, .server_nonce = make_nonce()};
+  wire::ChallengeT challenge;
+  challenge.nonce = transcript_.server_nonce;
+  send(SPATE_TRY(reply_frame(0, {.message = wire::encode(challenge)})));
+  receive_header(max_handshake_bytes);
+  return {};
+}
+
+Result<> TcpGreeter::check_proof(const Buffer& message) {
+  wire::ProofT proof = SPATE_TRY(wire::decode<wire::ProofT>(message.span()));
+  if (!key_.verify(transcript_.signed_by("client"), proof.mac)) {
+    return fail(EKEYREJECTED, "wrong cluster key");
+  }
+  proof.mac = key_.sign(transcript_.signed_by("server"));
+  Frame frame = SPATE_TRY(reply_frame(0, {.message = wire::encode(proof)}));
+  done_(Greeted{.socket = detach(), .lane = transcript_.lane, .proof = std::move(frame)});
+  return {};
+}
+
+void TcpGreeter::on_malformed(const Error& cause) {
+  refusal_ = cause;
+  refuse(cause);
+}
+
+void TcpGreeter::on_closed(const Error& cause) { done_(fail(refusal_.value_or(cause))); }
+
+TcpSession::TcpSession(EventLoop& loop, const TcpServer::Options& options, const Handler& handler,
+                       LaneBudget& budget)
+    : TcpStream(loop, options.stall_timeout),
+      options_(options),
+      handler_(handler),
+      budget_(budget) {}
+
+std::shared_ptr<TcpSession> TcpSession::self() {
+  return std::static_pointer_cast<TcpSession>(shared_from_this());
+}
+
+void TcpSession::start(FileDescriptor socket, Frame proof) {
+  attach(std::move(socket));
+  send(std::move(proof));
+  receive_header(max_message_bytes);
+}
+
+void TcpSession::on_header() {
+  if (header().kind != FrameKind::request || header().segment_count != 0 || header().call_id == 0) {
+    return on_malformed({EPROTO, "malformed message: it is not a request"});
+  }
+  const size_t payload_bytes = header().payload_bytes;
+  next_cost_bytes_ = request_overhead_bytes + header().message_bytes + header().reply_room_bytes +
+                     (payload_bytes == 0 ? 0 : PagePool::footprint(payload_bytes));
+  ask_for_memory();
+  admit_waiting();
+}
+
+void TcpSession::ask_for_memory() {
+  over_own_limit_ = !fits(held_bytes_, next_cost_bytes_, options_.connection_bytes);
+  if (!over_own_limit_) budget_.waiting.push_back(self());
+}
+
+// First come, first served, and a session waits with one request at a time: busy peers take turns.
+void TcpSession::admit_waiting() {
+  if (std::exchange(budget_.admitting, true)) return;
+  while (!budget_.waiting.empty()) {
+    const std::shared_ptr<TcpSession> next = budget_.waiting.front();
+    const size_t cost_bytes = next->next_cost_bytes_;
+    if (next->is_open() && !fits(budget_.used_bytes, cost_bytes, options_.lane_bytes)) break;
+    budget_.waiting.pop_front();
+    if (!next->is_open()) continue;
+    budget_.used_bytes += cost_bytes;
+    next->held_bytes_ += cost_bytes;
+    next->in_transit_bytes_ += cost_bytes;
+    next->receive_body();
+  }
+  budget_.admitting = false;
+}
+
+void TcpSession::release(size_t bytes) {
+  held_bytes_ -= bytes;
+  budget_.used_bytes -= bytes;
+  if (over_own_limit_ && is_open()) ask_for_memory();
+  admit_waiting();
+}
+
+void TcpSession::on_body(FrameBody body) {
+  message_ = std::move(body.message);
+  receive_bulk({Buffer::allocate_pages(header().payload_bytes)});
+}
+
+void TcpSession::on_bulk(std::vector<Buffer> filled) {
+  in_transit_bytes_ -= next_cost_bytes_;
+  handler_({.method = header().method,
+            .message = std::exchange(message_, {}),
+            .payload = std::move(filled.front()),
+            .reply_room_bytes = header().reply_room_bytes},
+           [self = self(), id = header().call_id, cost = next_cost_bytes_](Result<Reply> reply) {
+             self->loop().dispatch(
+                 [self, id, cost, reply = std::move(reply)] { self->answer(id, cost, reply); });
+           });
+  receive_header(max_message_bytes);
+}
+
+void TcpSession::answer(uint64_t call_id, size_t cost_bytes, const Result<Reply>& reply) {
+  if (!is_open()) return release(cost_bytes);
+  Result<Frame> frame = reply ? reply_frame(call_id, *reply) : fail(reply.error());
+  if (!frame) frame = failure_frame(call_id, frame.error());
+
+  // The reply's message was not known at admission. Counting it now stops a peer that never reads
+  // from piling them up.
+  const size_t message_bytes = frame->front().size();
+  held_bytes_ += message_bytes;
+  budget_.used_bytes += message_bytes;
+  cost_bytes += message_bytes;
+  in_transit_bytes_ += cost_bytes;
+  send(*std::move(frame), [this, cost_bytes] {
+    in_transit_bytes_ -= cost_bytes;
+    release(cost_bytes);
+  });
+}
+
+void TcpSession::on_malformed(const Error& cause) {
+  log::warning("dropping a connection: {}", cause.message);
+  refuse(cause);
+}
+
+void TcpSession::on_closed(const Error& cause) {
+  log::debug("a connection ended: {}", cause.message);
+  release(std::exchange(in_transit_bytes_, 0));
+}
+
+}  // namespace spate::io

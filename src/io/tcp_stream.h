@@ -1,0 +1,103 @@
+// One TCP socket that sends frames, and receives bytes straight into the memory named for them.
+// It belongs to one EventLoop, and keeps itself alive while it waits for the socket.
+//
+// Asio only says when the socket is ready. The transfers are our own non-blocking calls, so that
+// once close() returns, nothing can touch a buffer that was lent to the stream.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "base/files.h"
+#include "io/event_loop.h"
+#include "io/frame.h"
+
+namespace spate::io {
+
+class TcpStream : public std::enable_shared_from_this<TcpStream> {
+ public:
+  virtual ~TcpStream();
+
+  // Drops the socket and every buffer, and tells nobody. May be repeated.
+  void abandon();
+
+ protected:
+  // With a `stall_timeout`, closes if the peer stops that long in the middle of a frame.
+  explicit TcpStream(EventLoop& loop, Duration stall_timeout = {});
+
+  void attach(FileDescriptor socket);
+  // Gives up the socket, with nothing left to send or receive.
+  FileDescriptor detach();
+  bool is_open() const { return socket_ != nullptr; }
+  // abandon(), then on_closed(), unless already closed.
+  void close(const Error& cause);
+
+  // Each receives the next part of a frame, then calls its hook. One at a time; until the next is
+  // asked for, nothing is read, which is how back-pressure reaches the peer.
+  void receive_header(size_t message_limit_bytes);
+  void receive_body();
+  void receive_bulk(std::vector<Buffer> into);
+  // The header last received.
+  const FrameHeader& header() const { return header_; }
+
+  // Frames queued in one turn of the loop go out in one system call. Returns the position in the
+  // stream at which this one ends.
+  uint64_t send(Frame frame, Task on_sent = nullptr);
+  uint64_t sent_bytes() const { return sent_bytes_; }
+  uint64_t received_bytes() const { return received_bytes_; }
+
+  // Tells the peer why it is being dropped, and closes once that has had time to arrive.
+  void refuse(const Error& cause);
+
+  virtual void on_header() = 0;
+  virtual void on_body(FrameBody body) = 0;
+  virtual void on_bulk(std::vector<Buffer> filled) = 0;
+  // The peer sent something that is no frame. Nothing more is received.
+  virtual void on_malformed(const Error& cause) = 0;
+  virtual void on_closed(const Error& cause) = 0;
+
+  EventLoop& loop() const { return loop_; }
+
+ private:
+  enum class Part { none, header, body, bulk, discarded };
+  struct Socket;
+
+  void expect(Part part);
+  void pump();
+  bool fill_from_staging();
+  size_t advance_destinations(size_t count);
+  bool read_socket();
+  void deliver();
+  void wait_until_readable();
+  void flush();
+  void advance_outgoing(size_t count);
+  void watch_for_stall();
+  bool is_inside_frame() const;
+
+  EventLoop& loop_;
+  const Duration stall_timeout_;
+  std::unique_ptr<Socket> socket_;
+
+  FrameHeader header_;
+  size_t message_limit_bytes_ = 0;
+  Part expected_ = Part::none;
+  std::vector<Buffer> destinations_;
+  size_t destination_ = 0;   // The first that is not full,
+  size_t filled_bytes_ = 0;  // and how much it has.
+  // Takes what arrives past the destinations, so that a run of small frames costs one read.
+  Buffer staging_;
+  std::span<std::byte> staged_;
+  uint64_t received_bytes_ = 0;
+  bool pumping_ = false;
+  bool may_be_readable_ = false;
+
+  std::deque<Buffer> outgoing_;
+  std::deque<std::pair<uint64_t, Task>> sent_hooks_;
+  uint64_t queued_bytes_ = 0;
+  uint64_t sent_bytes_ = 0;
+  bool flush_pending_ = false;
+  bool watching_stall_ = false;
+};
+
+}  // namespace spate::io
