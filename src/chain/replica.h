@@ -1,0 +1,106 @@
+// The write side of CRAQ for one disk, as a state machine: events go in, effects come out.
+//
+// A chunk's changes go one at a time. Each is made durable as the pending version, and only then
+// forwarded; the tail commits it, and the others do as the acknowledgement comes back. So a replica
+// always holds whatever its successor holds, and after any crash it is enough to forward what is
+// still pending. A version that cannot be forwarded fails its request but stays pending, because it
+// may have arrived: it is tried again in the background, or built upon by the next change.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+#include <variant>
+#include <vector>
+
+#include "chain/rules.h"
+
+namespace spate::chain {
+
+// Each effect but Answer is followed by one event, which names the same chunk.
+namespace effect {
+
+struct Stage {  // Then on_staged().
+  chunk::Mutation mutation;
+  chunk::StageAs stage_as;
+};
+
+struct Forward {  // Then on_forwarded().
+  NodeId node;
+  size_t position;  // The successor's.
+  Update update;
+};
+
+struct Load {  // The whole of a version. Then on_loaded().
+  wire::ChunkKey key;
+  wire::ChunkVersion version;
+  uint32_t length;
+};
+
+struct Commit {  // Then on_committed().
+  wire::ChunkKey key;
+  wire::ChunkVersion version;
+};
+
+struct Answer {
+  Callback<> to;
+  Result<> result;
+};
+
+}  // namespace effect
+
+using Effect =
+    std::variant<effect::Stage, effect::Forward, effect::Load, effect::Commit, effect::Answer>;
+
+class Replica {
+ public:
+  // `pending` lists the chunks that the last run left with a pending version.
+  explicit Replica(const std::vector<wire::ChunkKey>& pending);
+
+  // `done` is never called here: it comes back in an Answer, once the tail has committed.
+  void submit(const View& view, const wire::ChunkKey& key, Change change, Callback<> done);
+  void on_staged(const View& view, const wire::ChunkKey& key, Result<> result);
+  void on_forwarded(const View& view, const wire::ChunkKey& key, Result<> result);
+  void on_loaded(const View& view, const wire::ChunkKey& key, Result<chunk::ChunkBytes> bytes);
+  void on_committed(const View& view, const wire::ChunkKey& key, Result<> result);
+  // Now and then, and on new routing: tries again to settle what is stuck pending.
+  void on_tick(const View& view);
+
+  // In the order in which they must be carried out.
+  std::optional<Effect> take_effect();
+
+  // The chunks of the chain and inode of `from`, from it on, that have a change under way.
+  std::vector<wire::ChunkKey> changing_chunks(const wire::ChunkKey& from) const;
+  size_t unsettled_chunks() const { return unsettled_.size(); }
+
+ private:
+  struct Queued {
+    Change change;
+    Callback<> done;  // Null for the replica's own Settle.
+  };
+
+  // The changes of one chunk. The first is under way.
+  struct Line {
+    std::deque<Queued> queue;
+    std::optional<Update> staged;  // What to forward once it is durable.
+    wire::ChunkVersion forwarded;
+    bool forwarded_whole = false;
+  };
+
+  Result<bool> begin(const View& view, const wire::ChunkKey& key, Line& line);
+  Result<> forward(const View& view, Line& line, Update update);
+  Result<> load_pending(const View& view, const wire::ChunkKey& key);
+  void run_queue(const View& view, const wire::ChunkKey& key);
+  void answer_first(const wire::ChunkKey& key, Line& line, Result<> result);
+  void finish(const View& view, const wire::ChunkKey& key, Result<> result);
+  void settle_some(const View& view);
+
+  std::map<wire::ChunkKey, Line> lines_;
+  std::deque<Effect> effects_;
+  uint64_t last_sequence_ = 0;
+  std::set<wire::ChunkKey> unsettled_;
+  std::set<wire::ChunkKey> round_;  // Those still to be tried before the next tick.
+  size_t settling_ = 0;
+};
+
+}  // namespace spate::chain
