@@ -47,8 +47,9 @@ class Client {
 
   // The inodes that these return include this client's own unflushed writes.
   Result<wire::InodeT> stat(const wire::CallerT& caller, Location location, bool follow);
-  // One page of a directory: the entries after the name `after`.
-  Result<wire::ListReplyT> list(const wire::CallerT& caller, InodeId directory, std::string after);
+  // One page of a directory: the entries after the name `after`, up to `limit` if not zero.
+  Result<wire::ListReplyT> list(const wire::CallerT& caller, InodeId directory, std::string after,
+                                uint32_t limit = 0);
   // `changes` gives the attributes to set, and `follow`; its other fields are filled in here.
   Result<wire::InodeT> change(const wire::CallerT& caller, Location location,
                               wire::ChangeRequestT changes);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "base/buffer.h"
 #include "base/result.h"
@@ -10,8 +11,17 @@
 
 namespace spate::client {
 
+struct ChunkRead;
+struct Context;
+class FileState;
+class WriteBehind;
+
 class File : public std::enable_shared_from_this<File> {
  public:
+  // `chains` is the file's stripe.
+  File(Context& context, const wire::OpenReplyT& opened, std::vector<ChainId> chains);
+  ~File();
+
   // The latest attributes that this client knows.
   wire::InodeT inode() const;
 
@@ -23,9 +33,36 @@ class File : public std::enable_shared_from_this<File> {
   // replica, and the file's length covers them. EFBIG past the largest size of a file.
   void write(uint64_t offset, Buffer data, Callback<> done);
 
-  // Blocks until the file's mtime reflects every write that has completed. Call it before letting
-  // go of a file that was written.
+  // Blocks until every write begun is over, buffered ones too, and the file's length and mtime
+  // reflect them. Call it before letting go of a file that was written.
   Result<> flush();
+
+  // The rest is for this folder.
+
+  // read(), but leaves the chunks' reads in `batch` for the caller to give to the data path.
+  void plan_read(uint64_t offset, Buffer into, Callback<size_t> done,
+                 std::vector<ChunkRead>& batch);
+  // Stores bytes that lie within one chunk, and gives their epoch. Never calls back from inside.
+  void store(uint64_t offset, Buffer data, Callback<Epoch> done);
+  Result<> check_write(uint64_t offset, size_t size) const;
+
+  uint32_t chunk_bytes() const { return chunk_bytes_; }
+  Context& context() const { return context_; }
+  FileState& state() const { return *state_; }
+  WriteBehind& write_behind() const { return *write_behind_; }
+
+ private:
+  struct Reading;
+  void plan_attempt(const std::shared_ptr<Reading>& reading, std::vector<ChunkRead>& batch);
+  void finish_attempt(const std::shared_ptr<Reading>& reading);
+  void renew_and_read(std::shared_ptr<Reading> reading);
+
+  Context& context_;
+  const InodeId id_;
+  const uint32_t chunk_bytes_;
+  const std::vector<ChainId> chains_;
+  const std::shared_ptr<FileState> state_;
+  const std::unique_ptr<WriteBehind> write_behind_;
 };
 
 }  // namespace spate::client

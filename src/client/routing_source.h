@@ -1,17 +1,10 @@
-// Chunk operations against the storage nodes, retried until a deadline. It belongs to one
-// Scheduler.
+// Where the data path gets its routing. Thread-safe.
 #pragma once
 
-#include <vector>
-
 #include "cluster/routing.h"
-#include "io/clock.h"
-#include "io/rpc.h"
-#include "wire/storage.h"
 
 namespace spate::client {
 
-// Thread-safe.
 class RoutingSource {
  public:
   virtual ~RoutingSource() = default;

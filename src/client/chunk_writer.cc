@@ -1,0 +1,119 @@
+#include "client/chunk_writer.h"
+
+namespace spate::client {
+namespace {
+
+constexpr Duration write_timeout = 20s;
+
+struct Head {
+  DiskId disk;
+  ChainVersion chain_version;
+  std::string address;
+};
+
+Result<Head> find_head(const cluster::Routing& routing, ChainId id) {
+  if (const wire::ChainT* chain = routing.chain(id)) {
+    const auto head =
+        std::ranges::find(chain->members, wire::ReplicaState::serving, &wire::ChainMember::state);
+    const wire::NodeRouteT* node =
+        head != chain->members.end() ? routing.node(head->node()) : nullptr;
+    if (node != nullptr) return Head{head->disk(), chain->version, node->address};
+  }
+  return fail(EREMCHG, "no replica serves chain {}", raw(id));
+}
+
+}  // namespace
+
+ChunkWriter::ChunkWriter(io::Scheduler& scheduler, io::Network& network, RoutingSource& routing,
+                         ClientId client, Duration deadline)
+    : scheduler_(scheduler),
+      network_(network),
+      routing_(routing),
+      client_(client),
+      deadline_(deadline),
+      random_(raw(client)) {}
+
+template <class Request>
+void ChunkWriter::send_to_head(Request request, Buffer payload, Retry retry, Callback<> done) {
+  const Result<Head> head = find_head(*routing_.routing(), request.chain);
+  if (head) {
+    request.disk = head->disk;
+    request.chain_version = head->chain_version;
+  }
+  io::Call call =
+      io::make_call(request, retry.attempt_timeout(scheduler_.now(), write_timeout), payload);
+
+  auto on_reply = [this, request = std::move(request), payload = std::move(payload), retry,
+                   done = std::move(done)](Result<io::Reply> reply) mutable {
+    if (reply) return done({});
+    if (!io::is_transient(reply.error())) return done(fail(for_application(reply.error())));
+    routing_.refresh_routing();
+    const Result<Duration> pause = retry.pause_after(reply.error(), scheduler_.now(), random_);
+    if (!pause) return done(fail(pause.error()));
+    scheduler_.post_after(*pause, [this, request = std::move(request), payload = std::move(payload),
+                                   retry, done = std::move(done)]() mutable {
+      send_to_head(std::move(request), std::move(payload), retry, std::move(done));
+    });
+  };
+  if (!head) return on_reply(fail(head.error()));
+  network_.call(head->address, io::Lane::write, std::move(call), std::move(on_reply));
+}
+
+void ChunkWriter::cut(ChainId chain, std::vector<wire::Cut> cuts, Callback<> done) {
+  wire::CutRequestT request;
+  request.chain = chain;
+  request.cuts = std::move(cuts);
+  send_to_head(std::move(request), {}, Retry(scheduler_.now(), deadline_), std::move(done));
+}
+
+void ChunkWriter::write(ChunkWrite write) {
+  const wire::ChunkKey key = write.key;
+  std::deque<Queued>& line = lines_[key];
+  line.push_back({std::move(write), Retry(scheduler_.now(), deadline_)});
+  if (line.size() == 1) authorize_first(key, nullptr);
+}
+
+void ChunkWriter::authorize_first(const wire::ChunkKey& key, const GrantPtr& refused) {
+  lines_.at(key).front().write.authorize(refused, [this, key](Result<GrantPtr> grant) {
+    scheduler_.post([this, key, grant = std::move(grant)] {
+      grant ? send_first(key, *grant) : finish_first(key, fail(grant.error()));
+    });
+  });
+}
+
+// Retries keep the id and the grant, so that success says under which epoch the bytes lie.
+void ChunkWriter::send_first(const wire::ChunkKey& key, GrantPtr grant) {
+  const auto& [write, retry] = lines_.at(key).front();
+  wire::WriteRequestT request;
+  request.chain = key.chain();
+  request.index = key.index();
+  request.grant = std::make_unique<wire::GrantT>(*grant);
+  request.id = {client_, ++last_sequence_};
+  request.offset = write.offset;
+  request.checksums = block_checksums(checksum_salt(key), write.offset, write.data.span());
+
+  send_to_head(std::move(request), write.data, retry, [this, key, grant](Result<> result) {
+    if (result) return finish_first(key, grant->epoch);
+    if (result.error().code != ESTALE) return finish_first(key, fail(result.error()));
+    const Result<Duration> pause =
+        lines_.at(key).front().retry.pause_after(result.error(), scheduler_.now(), random_);
+    if (!pause) return finish_first(key, fail(pause.error()));
+    scheduler_.post_after(*pause, [this, key, grant] { authorize_first(key, grant); });
+  });
+}
+
+void ChunkWriter::finish_first(const wire::ChunkKey& key, Result<Epoch> result) {
+  std::deque<Queued>& line = lines_.at(key);
+  Callback<Epoch> done = std::move(line.front().write.done);
+  line.pop_front();
+  if (line.empty()) {
+    lines_.erase(key);
+  } else {
+    // Time spent behind writes that succeed is no outage.
+    if (result) line.front().retry = Retry(scheduler_.now(), deadline_);
+    authorize_first(key, nullptr);
+  }
+  done(std::move(result));
+}
+
+}  // namespace spate::client

@@ -1,0 +1,188 @@
+#include "client/client.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+#include "client/context.h"
+#include "client/file_state.h"
+#include "cluster/stripe.h"
+
+namespace spate::client {
+namespace {
+
+template <class Request>
+Request request_for(const wire::CallerT& caller, Location location, Request request = {}) {
+  request.caller = std::make_unique<wire::CallerT>(caller);
+  request.at = location.at;
+  request.path = std::move(location.path);
+  return request;
+}
+
+Result<> check(const Options& options) {
+  if (options.meta_addresses.empty()) return fail(EINVAL, "no meta server is named");
+  if (options.deadline <= 0s) return fail(EINVAL, "the deadline must be above zero");
+  if (options.memory_bytes < min_memory_bytes) {
+    return fail(EINVAL, "a client needs {} of memory or more", format_size(min_memory_bytes));
+  }
+  if (options.io_threads > max_io_threads) {
+    return fail(EINVAL, "a client may have {} I/O threads at most", max_io_threads);
+  }
+  return {};
+}
+
+}  // namespace
+
+wire::CallerT this_process() {
+  wire::CallerT caller;
+  caller.uid = geteuid();
+  caller.gid = getegid();
+  caller.groups.resize(std::max(getgroups(0, nullptr), 0));
+  caller.groups.resize(
+      std::max(getgroups(static_cast<int>(caller.groups.size()), caller.groups.data()), 0));
+  return caller;
+}
+
+struct Client::Parts : Context {
+  using Context::Context;
+
+  // What an open file knows is at least as new, and includes its own writes.
+  wire::InodeT as_seen_here(wire::InodeT inode) const {
+    const std::shared_ptr<File> file = files.find(inode.id);
+    return file ? file->state().observe(std::move(inode)) : inode;
+  }
+
+  // Buffered writes came first, so they must not land after a truncation, or move an mtime just
+  // set.
+  Result<> flush_if_open(const Location& location) const {
+    const std::shared_ptr<File> file = location.path.empty() ? files.find(location.at) : nullptr;
+    return file ? file->flush() : Result<>();
+  }
+
+  Result<std::vector<ChainId>> stripe_of(const wire::Layout& layout) {
+    Result<std::vector<ChainId>> chains = cluster::stripe_chains(layout, *session.routing());
+    if (!chains && chains.error().code == EREMCHG) {
+      SPATE_TRY(session.fetch_routing());
+      chains = cluster::stripe_chains(layout, *session.routing());
+    }
+    if (!chains) return fail(EIO, "{}", chains.error().message);
+    return chains;
+  }
+
+  Result<wire::InodeT> make(wire::MakeRequestT request) {
+    return std::move(*SPATE_TRY(session.change(request)).inode);
+  }
+
+  Result<> remove(const wire::CallerT& caller, Location location, bool directory) {
+    auto request = request_for<wire::RemoveRequestT>(caller, std::move(location));
+    request.directory = directory;
+    SPATE_TRY(session.change(request));
+    return {};
+  }
+};
+
+Result<std::unique_ptr<Client>> Client::connect(Options options) {
+  SPATE_TRY(check(options));
+  auto parts = std::make_unique<Parts>(options, SPATE_TRY(io::ClusterKey::load(options.key_file)));
+  SPATE_TRY(parts->session.start());
+  return std::unique_ptr<Client>(new Client(std::move(parts)));
+}
+
+Client::Client(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Client::~Client() = default;
+
+Result<wire::InodeT> Client::stat(const wire::CallerT& caller, Location location, bool follow) {
+  auto request = request_for<wire::StatRequestT>(caller, std::move(location));
+  request.follow = follow;
+  return parts_->as_seen_here(std::move(*SPATE_TRY(parts_->session.call_and_wait(request)).inode));
+}
+
+Result<wire::ListReplyT> Client::list(const wire::CallerT& caller, InodeId directory,
+                                      std::string after, uint32_t limit) {
+  wire::ListRequestT request;
+  request.caller = std::make_unique<wire::CallerT>(caller);
+  request.directory = directory;
+  request.after = std::move(after);
+  request.limit = limit;
+  wire::ListReplyT reply = SPATE_TRY(parts_->session.call_and_wait(request));
+  for (auto& entry : reply.entries) *entry->inode = parts_->as_seen_here(std::move(*entry->inode));
+  return reply;
+}
+
+Result<wire::InodeT> Client::change(const wire::CallerT& caller, Location location,
+                                    wire::ChangeRequestT changes) {
+  SPATE_TRY(parts_->flush_if_open(location));
+  auto request = request_for(caller, std::move(location), std::move(changes));
+  return parts_->as_seen_here(std::move(*SPATE_TRY(parts_->session.change(request)).inode));
+}
+
+Result<wire::InodeT> Client::make_directory(const wire::CallerT& caller, Location location,
+                                            uint32_t mode) {
+  auto request = request_for<wire::MakeRequestT>(caller, std::move(location));
+  request.kind = wire::FileKind::directory;
+  request.mode = mode;
+  return parts_->make(std::move(request));
+}
+
+Result<wire::InodeT> Client::make_symlink(const wire::CallerT& caller, Location location,
+                                          std::string target) {
+  auto request = request_for<wire::MakeRequestT>(caller, std::move(location));
+  request.kind = wire::FileKind::symlink;
+  request.mode = 0777;
+  request.symlink_target = std::move(target);
+  return parts_->make(std::move(request));
+}
+
+Result<> Client::unlink(const wire::CallerT& caller, Location location) {
+  return parts_->remove(caller, std::move(location), false);
+}
+
+Result<> Client::remove_directory(const wire::CallerT& caller, Location location) {
+  return parts_->remove(caller, std::move(location), true);
+}
+
+Result<> Client::rename(const wire::CallerT& caller, Location from, Location to, bool no_replace) {
+  auto request = request_for<wire::RenameRequestT>(caller, std::move(from));
+  request.new_at = to.at;
+  request.new_path = std::move(to.path);
+  request.no_replace = no_replace;
+  SPATE_TRY(parts_->session.change(request));
+  return {};
+}
+
+Result<std::shared_ptr<File>> Client::open(const wire::CallerT& caller, Location location,
+                                           OpenOptions options) {
+  if (options.truncate) SPATE_TRY(parts_->flush_if_open(location));
+  auto request = request_for<wire::OpenRequestT>(caller, std::move(location));
+  request.read = options.read;
+  request.write = options.write;
+  request.create = options.create;
+  request.exclusive = options.exclusive;
+  request.truncate = options.truncate;
+  request.mode = options.mode;
+  Session& session = parts_->session;
+  const wire::OpenReplyT reply =
+      SPATE_TRY(options.create || options.truncate ? session.change(request)
+                                                   : session.call_and_wait(request));
+
+  std::vector<ChainId> chains = SPATE_TRY(parts_->stripe_of(reply.inode->layout));
+  std::shared_ptr<File> file = SPATE_TRY(parts_->files.find_or_add(
+      reply.inode->id, [&] { return std::make_shared<File>(*parts_, reply, std::move(chains)); }));
+  file->state().observe(reply);
+  return file;
+}
+
+void Client::read_many(std::vector<FileRead> reads) {
+  DataPath& data = parts_->data;
+  std::vector<ChunkRead> batch;
+  batch.reserve(reads.size());
+  for (FileRead& read : reads) {
+    read.file->plan_read(read.offset, std::move(read.into), std::move(read.done), batch);
+  }
+  if (!batch.empty()) data.read(std::move(batch));
+}
+
+Result<wire::StatusReplyT> Client::status() {
+  return parts_->session.call_and_wait(wire::StatusRequestT{}, io::Lane::control);
+}
+
+}  // namespace spate::client

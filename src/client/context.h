@@ -1,0 +1,28 @@
+// The parts of a client that its files share.
+#pragma once
+
+#include "client/data_path.h"
+#include "client/memory_budget.h"
+#include "client/session.h"
+
+namespace spate::client {
+
+struct Context {
+  Context(const Options& options, const io::ClusterKey& key)
+      : memory(options.memory_bytes),
+        session(options, key, files),
+        data(options, key, session.id(), session) {}
+
+  // Each side's threads post to the other's, so all stop before either goes.
+  ~Context() {
+    data.stop();
+    session.stop();
+  }
+
+  MemoryBudget memory;
+  FileTable files;
+  Session session;
+  DataPath data;
+};
+
+}  // namespace spate::client

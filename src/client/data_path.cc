@@ -1,0 +1,57 @@
+#include "client/data_path.h"
+
+#include <thread>
+
+#include "io/tcp_network.h"
+
+namespace spate::client {
+
+struct DataPath::Worker {
+  Worker(const Options& options, const io::ClusterKey& key, ClientId client, RoutingSource& routing)
+      : network(io::make_tcp_network(loop, key)),
+        reader(loop, *network, routing, unique_id(), options.deadline),
+        writer(loop, *network, routing, client, options.deadline) {}
+
+  io::EventLoop loop{"spate-data"};
+  std::unique_ptr<io::Network> network;
+  ChunkReader reader;
+  ChunkWriter writer;
+};
+
+DataPath::DataPath(const Options& options, const io::ClusterKey& key, ClientId client,
+                   RoutingSource& routing) {
+  // One thread moves a few GB/s, and the application wants most of the cores.
+  const unsigned automatic = std::clamp(std::thread::hardware_concurrency() / 4, 1U, 8U);
+  workers_.resize(options.io_threads != 0 ? options.io_threads : automatic);
+  for (auto& worker : workers_) worker = std::make_unique<Worker>(options, key, client, routing);
+}
+
+DataPath::~DataPath() { stop(); }
+
+void DataPath::stop() {
+  for (const auto& worker : workers_) worker->loop.stop();
+}
+
+size_t DataPath::worker_of(const wire::ChunkKey& key) const {
+  return (mix64(raw(key.inode())) + raw(key.index())) % workers_.size();
+}
+
+void DataPath::read(std::vector<ChunkRead> reads) {
+  std::vector<std::vector<ChunkRead>> shares(workers_.size());
+  for (ChunkRead& read : reads) shares[worker_of(read.key)].push_back(std::move(read));
+  for (size_t i = 0; i < shares.size(); ++i) {
+    if (shares[i].empty()) continue;
+    Worker& worker = *workers_[i];
+    worker.loop.post([&worker, share = std::move(shares[i])]() mutable {
+      worker.reader.read(std::move(share));
+    });
+  }
+}
+
+void DataPath::write(ChunkWrite write) {
+  Worker& worker = *workers_[worker_of(write.key)];
+  worker.loop.post(
+      [&worker, write = std::move(write)]() mutable { worker.writer.write(std::move(write)); });
+}
+
+}  // namespace spate::client

@@ -1,0 +1,35 @@
+// The client's threads for file data, each with its own connections. A chunk always goes to the
+// same thread, which keeps its writes in order. Thread-safe.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "client/chunk_reader.h"
+#include "client/chunk_writer.h"
+#include "client/options.h"
+#include "io/cluster_key.h"
+
+namespace spate::client {
+
+class DataPath {
+ public:
+  DataPath(const Options& options, const io::ClusterKey& key, ClientId client,
+           RoutingSource& routing);
+  ~DataPath();
+
+  // The callbacks never run inside these calls.
+  void read(std::vector<ChunkRead> reads);
+  void write(ChunkWrite write);
+
+  // After this no callback runs.
+  void stop();
+
+ private:
+  struct Worker;
+  size_t worker_of(const wire::ChunkKey& key) const;
+
+  std::vector<std::unique_ptr<Worker>> workers_;
+};
+
+}  // namespace spate::client

@@ -1,0 +1,199 @@
+#include "client/file.h"
+
+#include <cstring>
+
+#include "client/context.h"
+#include "client/file_state.h"
+#include "client/write_behind.h"
+#include "cluster/stripe.h"
+
+namespace spate::client {
+namespace {
+
+// How old a length may be for a read to stop at it.
+constexpr Duration attribute_lifetime = 1s;
+// Each renewal of one read means that the file was truncated under it once more.
+constexpr unsigned max_read_renewals = 16;
+
+// Calls `visit` with the offset and the part of `bytes` of each chunk that they touch.
+template <class Visit>
+void for_each_chunk(uint64_t offset, const Buffer& bytes, uint32_t chunk_bytes, Visit visit) {
+  for (size_t done = 0; done < bytes.size();) {
+    const size_t length =
+        std::min(bytes.size() - done, chunk_bytes - (offset + done) % chunk_bytes);
+    visit(offset + done, bytes.slice(done, length));
+    done += length;
+  }
+}
+
+// Gathers the outcomes of an operation's pieces, from any threads.
+class Join {
+ public:
+  void expect(uint64_t offset, size_t size, uint32_t chunk_bytes) {
+    remaining_ = (offset + size - 1) / chunk_bytes - offset / chunk_bytes + 1;
+    outcome_ = {};
+  }
+
+  // Returns whether this was the last piece.
+  template <class T>
+  bool add(const Result<T>& piece) {
+    const std::lock_guard lock(mutex_);
+    if (!piece && outcome_) outcome_ = fail(piece.error());
+    return --remaining_ == 0;
+  }
+
+  const Result<>& outcome() const { return outcome_; }
+
+ private:
+  std::mutex mutex_;
+  size_t remaining_ = 0;
+  Result<> outcome_;
+};
+
+}  // namespace
+
+struct File::Reading {
+  std::shared_ptr<File> file;
+  uint64_t offset;
+  Buffer into;
+  Callback<size_t> done;
+  unsigned renewals = 0;
+  size_t count = 0;
+  Join join;
+
+  // Lets go of the file first: the caller may take the callback as leave to disconnect.
+  void finish(Result<size_t> result) {
+    file.reset();
+    std::exchange(done, nullptr)(std::move(result));
+  }
+};
+
+File::File(Context& context, const wire::OpenReplyT& opened, std::vector<ChainId> chains)
+    : context_(context),
+      id_(opened.inode->id),
+      chunk_bytes_(opened.inode->layout.chunk_bytes()),
+      chains_(std::move(chains)),
+      state_(std::make_shared<FileState>(context.session, opened)),
+      write_behind_(std::make_unique<WriteBehind>(*this)) {}
+
+File::~File() { context_.files.forget(id_); }
+
+wire::InodeT File::inode() const { return state_->inode(); }
+
+void File::read(uint64_t offset, Buffer into, Callback<size_t> done) {
+  DataPath& data = context_.data;
+  std::vector<ChunkRead> batch;
+  plan_read(offset, std::move(into), std::move(done), batch);
+  if (!batch.empty()) data.read(std::move(batch));
+}
+
+void File::plan_read(uint64_t offset, Buffer into, Callback<size_t> done,
+                     std::vector<ChunkRead>& batch) {
+  plan_attempt(
+      std::make_shared<Reading>(shared_from_this(), offset, std::move(into), std::move(done)),
+      batch);
+}
+
+void File::plan_attempt(const std::shared_ptr<Reading>& reading, std::vector<ChunkRead>& batch) {
+  const FileState::ReadView view = state_->view_for_reading();
+  const uint64_t available = view.length - std::min(view.length, reading->offset);
+  reading->count = std::min(reading->into.size(), available);
+  if (reading->count < reading->into.size() && view.age > attribute_lifetime &&
+      reading->renewals == 0) {
+    return renew_and_read(reading);
+  }
+  if (reading->count == 0) return reading->finish(0);
+
+  reading->join.expect(reading->offset, reading->count, chunk_bytes_);
+  for_each_chunk(reading->offset, reading->into.slice(0, reading->count), chunk_bytes_,
+                 [&](uint64_t offset, const Buffer& piece) {
+                   auto done = [reading, bytes = piece.span()](Result<size_t> count) {
+                     if (count) std::memset(bytes.data() + *count, 0, bytes.size() - *count);
+                     if (reading->join.add(count)) reading->file->finish_attempt(reading);
+                   };
+                   const uint64_t index = offset / chunk_bytes_;
+                   batch.push_back({view.grant,
+                                    {id_, chains_[index % chains_.size()], ChunkIndex(index)},
+                                    static_cast<uint32_t>(offset % chunk_bytes_),
+                                    piece,
+                                    std::move(done)});
+                 });
+}
+
+void File::finish_attempt(const std::shared_ptr<Reading>& reading) {
+  const Result<>& outcome = reading->join.outcome();
+  if (outcome) return reading->finish(reading->count);
+  if (outcome.error().code == ESTALE && reading->renewals < max_read_renewals) {
+    return renew_and_read(reading);
+  }
+  reading->finish(fail(outcome.error()));
+}
+
+void File::renew_and_read(std::shared_ptr<Reading> reading) {
+  ++reading->renewals;
+  state_->renew_for_reading([this, reading = std::move(reading)](Result<> renewed) {
+    if (!renewed) return reading->finish(fail(renewed.error()));
+    DataPath& data = context_.data;
+    std::vector<ChunkRead> batch;
+    plan_attempt(reading, batch);
+    if (!batch.empty()) data.read(std::move(batch));
+  });
+}
+
+Result<> File::check_write(uint64_t offset, size_t size) const {
+  const uint64_t limit = cluster::max_file_bytes(chunk_bytes_);
+  if (offset <= limit && size <= limit - offset) return {};
+  return fail(EFBIG, "a write of {} bytes at {} passes the limit of {} bytes for this file", size,
+              offset, limit);
+}
+
+void File::store(uint64_t offset, Buffer data, Callback<Epoch> done) {
+  const auto index = static_cast<ChunkIndex>(offset / chunk_bytes_);
+  context_.data.write({.key = {id_, chains_[raw(index) % chains_.size()], index},
+                       .offset = static_cast<uint32_t>(offset % chunk_bytes_),
+                       .data = std::move(data),
+                       .authorize = std::bind_front(&FileState::authorize_write, state_, index),
+                       .done = std::move(done)});
+}
+
+void File::write(uint64_t offset, Buffer data, Callback<> done) {
+  const Result<> valid = check_write(offset, data.size());
+  if (!valid || data.empty()) return done(valid);
+
+  struct Writing {
+    std::shared_ptr<File> file;
+    Callback<> done;
+    Join join;
+    FileState::Ticket last_ticket = 0;
+
+    void finish(const Result<>& result) {
+      file.reset();
+      std::exchange(done, nullptr)(result);
+    }
+  };
+  const auto writing = std::make_shared<Writing>(shared_from_this(), std::move(done));
+  writing->join.expect(offset, data.size(), chunk_bytes_);
+  const uint64_t write_end = offset + data.size();
+
+  for_each_chunk(offset, data, chunk_bytes_, [&](uint64_t start, const Buffer& piece) {
+    writing->last_ticket = state_->begin_write();
+    store(start, piece,
+          [state = state_, writing, write_end, ticket = writing->last_ticket,
+           end = start + piece.size()](Result<Epoch> epoch) {
+            state->finish_write(ticket, {epoch.value_or(Epoch::none), epoch ? end : 0});
+            if (!writing->join.add(epoch)) return;
+            if (!writing->join.outcome() || state->is_published(write_end)) {
+              return writing->finish(writing->join.outcome());
+            }
+            state->when_published(writing->last_ticket,
+                                  [writing](Result<> result) { writing->finish(result); });
+          });
+  });
+}
+
+Result<> File::flush() {
+  const FileState::Ticket last = write_behind_->send_all();
+  return wait_for([&](Callback<> done) { state_->when_published(last, std::move(done)); });
+}
+
+}  // namespace spate::client

@@ -1,0 +1,206 @@
+#include "client/file_state.h"
+
+#include "client/session.h"
+
+namespace spate::client {
+namespace {
+
+void take_through(std::multimap<uint64_t, Callback<>>& waiters, uint64_t ticket,
+                  std::vector<Callback<>>& into) {
+  while (!waiters.empty() && waiters.begin()->first <= ticket) {
+    into.push_back(std::move(waiters.extract(waiters.begin()).mapped()));
+  }
+}
+
+}  // namespace
+
+FileState::FileState(Session& session, const wire::OpenReplyT& opened) : session_(session) {
+  observe(opened);
+}
+
+uint64_t FileState::length_locked() const {
+  const WriteOrder::Extent stored = order_.stored();
+  return std::max({inode_.length, promised_length_, stored.epoch == inode_.epoch ? stored.end : 0});
+}
+
+wire::InodeT FileState::inode() const {
+  const std::lock_guard lock(mutex_);
+  wire::InodeT inode = inode_;
+  inode.length = length_locked();
+  return inode;
+}
+
+// Replies can overtake each other.
+void FileState::observe_locked(const wire::InodeT& inode) {
+  if (inode.data_version < inode_.data_version) return;
+  if (inode.data_version > inode_.data_version) ++generation_;
+  inode_ = inode;
+  observed_at_ = session_.scheduler().now();
+}
+
+wire::InodeT FileState::observe(wire::InodeT inode) {
+  const std::lock_guard lock(mutex_);
+  observe_locked(inode);
+  inode = inode_;
+  inode.length = length_locked();
+  return inode;
+}
+
+void FileState::observe(const wire::OpenReplyT& opened) {
+  const auto grant = std::make_shared<const wire::GrantT>(*opened.grant);
+  const std::lock_guard lock(mutex_);
+  observe_locked(*opened.inode);
+  if (!read_grant_ || grant->epoch >= read_grant_->epoch) read_grant_ = grant;
+  const auto rank = [](const GrantPtr& of) { return std::pair(of->epoch, of->write_reach); };
+  if (grant->write_reach > 0 && (!write_grant_ || rank(grant) >= rank(write_grant_))) {
+    write_grant_ = grant;
+  }
+}
+
+uint64_t FileState::generation() const {
+  const std::lock_guard lock(mutex_);
+  return generation_;
+}
+
+FileState::ReadView FileState::view_for_reading() const {
+  const std::lock_guard lock(mutex_);
+  return {read_grant_, length_locked(), session_.scheduler().now() - observed_at_};
+}
+
+void FileState::renew_for_reading(Callback<> done) { renew(false, std::move(done)); }
+
+void FileState::authorize_write(ChunkIndex index, const GrantPtr& refused,
+                                Callback<GrantPtr> done) {
+  std::unique_lock lock(mutex_);
+  const uint32_t width = inode_.layout.stripe_width();
+  const uint32_t stripe_position = raw(index) % width;
+  if (const GrantPtr grant = write_grant_; grant && grant != refused &&
+                                           grant->epoch >= inode_.epoch &&
+                                           grant->write_reach > stripe_position) {
+    lock.unlock();
+    return done(grant);
+  }
+  // A file of one chunk is removed from one chain. Any other asks for its whole stripe, once.
+  if (stripe_position > 0) wanted_reach_ = width;
+  lock.unlock();
+  renew(true, [this, done = std::move(done)](Result<> renewed) mutable {
+    if (!renewed) return done(fail(renewed.error()));
+    std::unique_lock granted(mutex_);
+    const GrantPtr grant = write_grant_;
+    granted.unlock();
+    done(grant);
+  });
+}
+
+void FileState::renew(bool for_writing, Callback<> done) {
+  std::unique_lock lock(mutex_);
+  Renewals& renewals = for_writing ? write_renewals_ : read_renewals_;
+  renewals.waiting.push_back(std::move(done));
+  if (!renewals.under_way) send_renewal(for_writing, std::move(lock));
+}
+
+void FileState::send_renewal(bool for_writing, std::unique_lock<std::mutex> lock) {
+  Renewals& renewals = for_writing ? write_renewals_ : read_renewals_;
+  std::vector<Callback<>> waiting = std::exchange(renewals.waiting, {});
+  renewals.under_way = !waiting.empty();
+  if (waiting.empty()) return;
+  wire::GrantRequestT request;
+  request.inode = inode_.id;
+  request.write_reach = for_writing ? wanted_reach_ : 0;
+  lock.unlock();
+
+  session_.call(request, [self = shared_from_this(), for_writing, reach = request.write_reach,
+                          waiting = std::move(waiting)](Result<wire::OpenReplyT> reply) mutable {
+    if (reply && reply->grant->write_reach < reach) reply = fail(EIO, "the grant is too narrow");
+    if (reply) self->observe(*reply);
+    self->send_renewal(for_writing, std::unique_lock(self->mutex_));
+    for (Callback<>& done : waiting) done(reply ? Result<>() : fail(reply.error()));
+  });
+}
+
+FileState::Ticket FileState::begin_write() {
+  const std::lock_guard lock(mutex_);
+  return order_.begin();
+}
+
+void FileState::promise_length(uint64_t end) {
+  const std::lock_guard lock(mutex_);
+  promised_length_ = std::max(promised_length_, end);
+}
+
+void FileState::finish_write(Ticket ticket, WriteOrder::Extent stored) {
+  std::unique_lock lock(mutex_);
+  order_.finish(ticket, stored);
+  ++generation_;
+  if (order_.retired() == order_.issued()) promised_length_ = 0;
+  advance(std::move(lock));
+}
+
+void FileState::break_promise(Ticket ticket) {
+  {
+    const std::lock_guard lock(mutex_);
+    order_.disown_from(ticket);
+  }
+  finish_write(ticket, {});
+}
+
+FileState::Ticket FileState::last_ticket() const {
+  const std::lock_guard lock(mutex_);
+  return order_.issued();
+}
+
+bool FileState::is_published(uint64_t end) const {
+  const std::lock_guard lock(mutex_);
+  return end <= inode_.length;
+}
+
+void FileState::when_finished(Ticket ticket, Callback<> done) {
+  std::unique_lock lock(mutex_);
+  finish_waiters_.emplace(ticket, std::move(done));
+  advance(std::move(lock));
+}
+
+void FileState::when_published(Ticket ticket, Callback<> done) {
+  std::unique_lock lock(mutex_);
+  publish_waiters_.emplace(ticket, std::move(done));
+  advance(std::move(lock));
+}
+
+// One request is under way at a time, and speaks for every write retired when it was made.
+void FileState::advance(std::unique_lock<std::mutex> lock) {
+  const Ticket retired = order_.retired();
+  const WriteOrder::Extent stored = order_.stored();
+  if (stored.epoch == Epoch::none) published_ = retired;  // Nothing was written.
+  std::vector<Callback<>> ready;
+  take_through(finish_waiters_, retired, ready);
+  take_through(publish_waiters_, published_, ready);
+
+  if (!publishing_ && !publish_waiters_.empty() && publish_waiters_.begin()->first <= retired) {
+    publishing_ = true;
+    wire::PublishRequestT request;
+    request.inode = inode_.id;
+    request.epoch = stored.epoch;
+    request.length = stored.end;
+    session_.call(request, [self = shared_from_this(), retired](Result<wire::InodeReplyT> reply) {
+      self->on_published(retired, reply);
+    });
+  }
+  lock.unlock();
+  for (Callback<>& done : ready) done({});
+}
+
+void FileState::on_published(Ticket through, const Result<wire::InodeReplyT>& reply) {
+  std::vector<Callback<>> failed;
+  std::unique_lock lock(mutex_);
+  publishing_ = false;
+  if (reply) {
+    observe_locked(*reply->inode);
+    published_ = through;
+  } else {
+    take_through(publish_waiters_, through, failed);
+  }
+  advance(std::move(lock));
+  for (Callback<>& done : failed) done(fail(reply.error()));
+}
+
+}  // namespace spate::client

@@ -1,0 +1,59 @@
+#include "client/options.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+#include "base/files.h"
+#include "io/address.h"
+
+namespace spate::client {
+namespace {
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace
+
+Result<std::string> default_data_folder() {
+  if (const std::string data = environment("XDG_DATA_HOME"); data.starts_with('/')) {
+    return data + "/spate";
+  }
+  const std::string home = environment("HOME");
+  if (home.empty()) return fail(ENOENT, "there is no default data folder, since HOME is not set");
+  return home + "/.local/share/spate";
+}
+
+std::string address_file(const std::string& data_folder) { return data_folder + "/address"; }
+std::string key_file(const std::string& data_folder) { return data_folder + "/key"; }
+
+Result<Options> find_cluster(const std::string& cluster, const std::string& key_file) {
+  std::string addresses = cluster.empty() ? environment("SPATE_CLUSTER") : cluster;
+  Options options{.key_file = key_file.empty() ? environment("SPATE_KEY_FILE") : key_file};
+  const Result<std::string> folder = default_data_folder();
+  const auto is_local = [&](auto file_of) {
+    return folder && access(file_of(*folder).c_str(), F_OK) == 0;
+  };
+
+  if (addresses.empty()) {
+    if (!is_local(address_file)) {
+      return fail(ENOENT,
+                  "no cluster is named: pass --cluster HOST:PORT, set SPATE_CLUSTER, or start a "
+                  "local one with `spate up`");
+    }
+    addresses = SPATE_TRY(read_small_file(address_file(*folder), 64 * kib));
+  }
+  options.meta_addresses = SPATE_TRY(io::parse_address_list(addresses));
+  if (options.key_file.empty()) {
+    if (!is_local(client::key_file)) {
+      return fail(ENOKEY, "no cluster key is named: pass --key-file FILE or set SPATE_KEY_FILE");
+    }
+    options.key_file = client::key_file(*folder);
+  }
+  return options;
+}
+
+}  // namespace spate::client

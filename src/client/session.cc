@@ -1,0 +1,177 @@
+#include "client/session.h"
+
+#include "base/log.h"
+#include "io/tcp_network.h"
+
+namespace spate::client {
+namespace {
+
+constexpr Duration request_timeout = 15s;
+constexpr Duration control_timeout = 4s;
+constexpr Duration farewell_timeout = 500ms;
+constexpr Duration min_refresh_interval = 50ms;
+
+}  // namespace
+
+Session::Session(const Options& options, const io::ClusterKey& key, const FileTable& files)
+    : options_(options), files_(files), network_(io::make_tcp_network(loop_, key)) {}
+
+Session::~Session() { stop(); }
+
+Result<> Session::start() {
+  Result<> outcome;
+  for (size_t tries = 0; tries < options_.meta_addresses.size(); ++tries) {
+    outcome = wait_for([this](Callback<> done) {
+      loop_.post([this, done = std::move(done)]() mutable {
+        poll_routing([this, done = std::move(done)](Result<> polled) mutable {
+          polled ? renew_lease(std::move(done)) : done(polled);
+        });
+      });
+    });
+    if (outcome || !io::is_transient(outcome.error())) break;
+  }
+  started_ = outcome.has_value();
+  if (started_) loop_.post_after(wire::lease_renewal_interval, [this] { keep_lease(); });
+  return outcome;
+}
+
+void Session::stop() {
+  if (std::exchange(started_, false)) {
+    const Result<wire::LeaseReplyT> released = wait_for<wire::LeaseReplyT>([this](auto done) {
+      loop_.post([this, done = std::move(done)]() mutable {
+        leaving_ = true;
+        send_once(lease_request(), farewell_timeout, std::move(done));
+      });
+    });
+    if (!released) log::debug("the lease is left to expire: {}", released.error().message);
+  }
+  loop_.stop();
+}
+
+const std::string& Session::address() const {
+  return options_.meta_addresses[server_position_ % options_.meta_addresses.size()];
+}
+
+// Calls that fail together move on by one server, not by one each.
+void Session::leave_server(size_t position) {
+  if (server_position_ == position) ++server_position_;
+}
+
+void Session::send(io::Lane lane, io::Call call, Retry retry, Callback<io::Reply> done) {
+  call.timeout = retry.attempt_timeout(loop_.now(), request_timeout);
+  network_->call(
+      address(), lane, call,
+      [this, lane, call, retry, position = server_position_,
+       done = std::move(done)](Result<io::Reply> reply) mutable {
+        if (reply) return done(std::move(reply));
+        if (!io::is_transient(reply.error())) return done(fail(for_application(reply.error())));
+        leave_server(position);
+        const Result<Duration> pause = retry.pause_after(reply.error(), loop_.now(), random_);
+        if (!pause) return done(fail(pause.error()));
+        loop_.post_after(
+            *pause, [this, lane, call = std::move(call), retry, done = std::move(done)]() mutable {
+              send(lane, std::move(call), retry, std::move(done));
+            });
+      });
+}
+
+template <class Request>
+void Session::send_once(const Request& request, Duration timeout,
+                        Callback<wire::ReplyTo<Request>> done) {
+  io::call(*network_, address(), io::Lane::control, request, timeout,
+           [this, position = server_position_, done = std::move(done)](auto reply) mutable {
+             if (!reply) leave_server(position);
+             done(std::move(reply));
+           });
+}
+
+uint64_t Session::begin_change() {
+  const std::lock_guard lock(mutex_);
+  outstanding_.insert(next_sequence_);
+  return next_sequence_++;
+}
+
+void Session::end_change(uint64_t sequence) {
+  const std::lock_guard lock(mutex_);
+  outstanding_.erase(sequence);
+}
+
+cluster::RoutingPtr Session::routing() const {
+  const std::lock_guard lock(mutex_);
+  return routing_;
+}
+
+wire::RoutingRequestT Session::routing_request() const {
+  wire::RoutingRequestT request;
+  request.known = routing()->version();
+  return request;
+}
+
+void Session::install(wire::RoutingReplyT reply) {
+  if (!reply.routing) return;
+  auto routing = std::make_shared<const cluster::Routing>(std::move(*reply.routing));
+  const std::lock_guard lock(mutex_);
+  if (routing->version() > routing_->version()) routing_ = std::move(routing);
+}
+
+void Session::poll_routing(Callback<> done) {
+  send_once(routing_request(), control_timeout,
+            [this, done = std::move(done)](Result<wire::RoutingReplyT> reply) mutable {
+              if (!reply) return done(fail(reply.error()));
+              install(*std::move(reply));
+              done({});
+            });
+}
+
+void Session::refresh_routing() {
+  if (refreshing_.exchange(true)) return;
+  loop_.post([this] {
+    poll_routing([this](const Result<>&) {
+      loop_.post_after(min_refresh_interval, [this] { refreshing_ = false; });
+    });
+  });
+}
+
+Result<> Session::fetch_routing() {
+  install(SPATE_TRY(call_and_wait(routing_request(), io::Lane::control)));
+  return {};
+}
+
+wire::LeaseRequestT Session::lease_request() {
+  wire::LeaseRequestT request;
+  request.client = id_;
+  request.renewal = ++last_renewal_;
+  request.release = leaving_;
+  const std::lock_guard lock(mutex_);
+  request.settled_below = outstanding_.empty() ? next_sequence_ : *outstanding_.begin();
+  return request;
+}
+
+void Session::renew_lease(Callback<> done) {
+  wire::LeaseRequestT request = lease_request();
+  if (const uint64_t version = files_.version(); version != listed_version_) {
+    listed_version_ = version;
+    listed_at_renewal_ = 0;
+  }
+  request.open_files_as_of = listed_at_renewal_;
+  if (listed_at_renewal_ == 0) request.open_files = files_.inodes();
+  send_once(request, control_timeout,
+            [this, renewal = request.renewal,
+             done = std::move(done)](Result<wire::LeaseReplyT> reply) mutable {
+              if (!reply) return done(fail(reply.error()));
+              if (listed_at_renewal_ == 0) listed_at_renewal_ = renewal;
+              if (reply->needs_open_files) listed_at_renewal_ = 0;
+              done({});
+            });
+}
+
+void Session::keep_lease() {
+  if (leaving_) return;
+  refresh_routing();
+  renew_lease([this](const Result<>& renewed) {
+    if (!renewed) log::debug("cannot renew the lease: {}", renewed.error().message);
+    loop_.post_after(wire::lease_renewal_interval, [this] { keep_lease(); });
+  });
+}
+
+}  // namespace spate::client

@@ -1,0 +1,103 @@
+// A client's link to the meta servers: calls that outlast an outage, the routing, and the lease.
+// It has a thread of its own, where callbacks run. Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <set>
+
+#include "client/file_table.h"
+#include "client/options.h"
+#include "client/retry.h"
+#include "client/routing_source.h"
+#include "io/cluster_key.h"
+#include "io/event_loop.h"
+#include "io/rpc.h"
+#include "wire/meta.h"
+
+namespace spate::client {
+
+class Session final : public RoutingSource {
+ public:
+  Session(const Options& options, const io::ClusterKey& key, const FileTable& files);
+  ~Session() override;
+
+  // Fetches the routing and takes a lease, trying each meta server once.
+  Result<> start();
+  // Gives the lease back, if that can be done quickly. After this no callback runs.
+  void stop();
+
+  ClientId id() const { return id_; }
+  io::Scheduler& scheduler() { return loop_; }
+
+  cluster::RoutingPtr routing() const override;
+  void refresh_routing() override;
+  // Returns once the routing is as new as the manager's was at the call.
+  Result<> fetch_routing();
+
+  template <class Request>
+  void call(const Request& request, Callback<wire::ReplyTo<Request>> done,
+            io::Lane lane = io::Lane::metadata) {
+    loop_.post([this, lane, call = io::make_call(request, {}),
+                done = io::decoding(std::move(done))]() mutable {
+      send(lane, std::move(call), Retry(loop_.now(), options_.deadline), std::move(done));
+    });
+  }
+
+  template <class Request>
+  Result<wire::ReplyTo<Request>> call_and_wait(const Request& request,
+                                               io::Lane lane = io::Lane::metadata) {
+    return wait_for<wire::ReplyTo<Request>>(
+        [&](auto done) { this->call(request, std::move(done), lane); });
+  }
+
+  // call_and_wait() for a request that must be applied once, which it gives an id.
+  template <class Request>
+  Result<wire::ReplyTo<Request>> change(Request& request) {
+    request.id = {id_, begin_change()};
+    auto reply = call_and_wait(request);
+    end_change(request.id.sequence());
+    return reply;
+  }
+
+ private:
+  const std::string& address() const;
+  void send(io::Lane lane, io::Call call, Retry retry, Callback<io::Reply> done);
+  template <class Request>
+  void send_once(const Request& request, Duration timeout, Callback<wire::ReplyTo<Request>> done);
+  void leave_server(size_t position);
+
+  uint64_t begin_change();
+  void end_change(uint64_t sequence);
+
+  wire::RoutingRequestT routing_request() const;
+  void install(wire::RoutingReplyT reply);
+  void poll_routing(Callback<> done);
+  wire::LeaseRequestT lease_request();
+  void renew_lease(Callback<> done);
+  void keep_lease();
+
+  const Options options_;
+  const FileTable& files_;
+  const ClientId id_{unique_id()};
+  io::EventLoop loop_{"spate-session"};
+  std::unique_ptr<io::Network> network_;
+  std::atomic<bool> refreshing_ = false;
+  bool started_ = false;
+
+  mutable std::mutex mutex_;
+  cluster::RoutingPtr routing_ = std::make_shared<cluster::Routing>();
+  uint64_t next_sequence_ = 1;
+  std::set<uint64_t> outstanding_;
+
+  // Owned by the loop.
+  Random random_{raw(id_)};
+  size_t server_position_ = 0;
+  uint64_t last_renewal_ = 0;
+  // The renewal whose list of open files the server has, and the table's version when it was made.
+  uint64_t listed_at_renewal_ = 0;
+  uint64_t listed_version_ = 0;
+  bool leaving_ = false;
+};
+
+}  // namespace spate::client

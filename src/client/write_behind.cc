@@ -1,0 +1,165 @@
+#include "client/write_behind.h"
+
+#include <cstring>
+
+#include "base/log.h"
+#include "client/context.h"
+#include "client/file.h"
+
+namespace spate::client {
+namespace {
+
+constexpr size_t max_segment_bytes = 1 * mib;
+// For a write that does not continue the one before: most files are small.
+constexpr size_t first_segment_bytes = 128 * kib;
+// Enough to keep a stripe busy, while leaving memory for other files and keeping close() short.
+constexpr size_t max_sending_bytes = 32 * mib;
+// How long a write may stay unseen by other clients while its file is open.
+constexpr Duration publish_delay = 1s;
+
+}  // namespace
+
+Result<> WriteBehind::write(std::optional<uint64_t> offset, std::span<const std::byte> bytes) {
+  const std::lock_guard writer(writer_mutex_);
+  uint64_t position = offset ? *offset : file_.state().view_for_reading().length;
+  SPATE_TRY(file_.check_write(position, bytes.size()));
+  while (!bytes.empty()) {
+    size_t taken = add_to_filling(position, bytes);
+    if (taken == 0) taken = start_segment(position, bytes);
+    bytes = bytes.subspan(taken);
+    position += taken;
+    last_end_ = position;
+  }
+  return {};
+}
+
+// Returns how many of the bytes the chunk's buffer took. One that can take none is sent.
+size_t WriteBehind::add_to_filling(uint64_t offset, std::span<const std::byte> bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto found = filling_.find(offset / file_.chunk_bytes());
+  if (found == filling_.end()) return 0;
+  Segment& segment = found->second;
+  if (offset < segment.offset || offset > segment.offset + segment.size) {
+    send_filling(found);
+    return 0;
+  }
+  const size_t start = offset - segment.offset;
+  const size_t taken = std::min(bytes.size(), segment.memory.size() - start);
+  std::memcpy(segment.memory.data() + start, bytes.data(), taken);
+  segment.size = std::max(segment.size, start + taken);
+  file_.state().promise_length(offset + taken);
+  if (segment.size == segment.memory.size()) send_filling(found);
+  return taken;
+}
+
+size_t WriteBehind::start_segment(uint64_t offset, std::span<const std::byte> bytes) {
+  const size_t boundary = std::min<size_t>(file_.chunk_bytes(), max_segment_bytes);
+  size_t capacity = boundary - offset % boundary;
+  if (offset == 0 || offset != last_end_) {
+    capacity = std::min(capacity, std::max(first_segment_bytes, bytes.size()));
+  }
+  std::unique_lock lock(mutex_);
+  stored_.wait(lock, [this] { return sending_bytes_ < max_sending_bytes; });
+  lock.unlock();
+  MemoryBudget& memory = file_.context().memory;
+  const size_t taken = std::min(capacity, bytes.size());
+  Segment segment{.offset = offset, .memory = memory.take_for_writing(capacity), .size = taken};
+  std::memcpy(segment.memory.data(), bytes.data(), taken);
+
+  lock.lock();
+  segment.ticket = file_.state().begin_write();
+  file_.state().promise_length(offset + taken);
+  const uint64_t chunk = offset / file_.chunk_bytes();
+  ++segments_by_chunk_[chunk];
+  if (taken < capacity && memory.try_keep_filling(capacity)) {
+    filling_.emplace(chunk, std::move(segment));
+  } else {
+    send(std::move(segment));
+  }
+  publish_soon();
+  return taken;
+}
+
+void WriteBehind::send_filling(Segments::iterator segment) {
+  file_.context().memory.let_go(segment->second.memory.size());
+  send(std::move(filling_.extract(segment).mapped()));
+}
+
+void WriteBehind::send(Segment segment) {
+  sending_bytes_ += segment.memory.size();
+  const uint64_t offset = segment.offset;
+  Buffer data = segment.memory.slice(0, segment.size);
+  file_.store(offset, std::move(data),
+              [this, alive = file_.shared_from_this(),
+               segment = std::move(segment)](Result<Epoch> epoch) { on_stored(segment, epoch); });
+}
+
+void WriteBehind::on_stored(const Segment& segment, const Result<Epoch>& epoch) {
+  const std::lock_guard lock(mutex_);
+  if (epoch) {
+    file_.state().finish_write(segment.ticket, {*epoch, segment.offset + segment.size});
+  } else {
+    if (epoch.error().message != last_failure_.message) {
+      log::error("a write to inode {} failed: {}", raw(file_.inode().id), epoch.error().message);
+    }
+    ++failure_count_;
+    last_failure_ = epoch.error();
+    send_all_locked();  // They are disowned with it, so later writes must not join them.
+    file_.state().break_promise(segment.ticket);
+  }
+  sending_bytes_ -= segment.memory.size();
+  const auto chunk = segments_by_chunk_.find(segment.offset / file_.chunk_bytes());
+  if (--chunk->second == 0) segments_by_chunk_.erase(chunk);
+  stored_.notify_all();
+}
+
+void WriteBehind::send_all_locked() {
+  while (!filling_.empty()) send_filling(filling_.begin());
+}
+
+FileState::Ticket WriteBehind::send_all() {
+  const std::lock_guard lock(mutex_);
+  send_all_locked();
+  return file_.state().last_ticket();
+}
+
+void WriteBehind::publish_soon() {
+  if (std::exchange(publish_scheduled_, true)) return;
+  file_.context().session.scheduler().post_after(
+      publish_delay, [this, weak = file_.weak_from_this()] {
+        const std::shared_ptr<File> file = weak.lock();
+        if (!file) return;
+        {
+          const std::lock_guard lock(mutex_);
+          publish_scheduled_ = false;
+        }
+        // If this fails, the next flush tries again and reports it.
+        file->state().when_published(send_all(), [](const Result<>&) {});
+      });
+}
+
+void WriteBehind::wait_until_stored(uint64_t offset, size_t size) {
+  {
+    const std::lock_guard lock(mutex_);
+    const auto next = segments_by_chunk_.lower_bound(offset / file_.chunk_bytes());
+    if (next == segments_by_chunk_.end() || next->first * file_.chunk_bytes() >= offset + size) {
+      return;
+    }
+  }
+  const FileState::Ticket last = send_all();
+  SPATE_CHECK(
+      wait_for([&](Callback<> done) { file_.state().when_finished(last, std::move(done)); }));
+}
+
+uint64_t WriteBehind::failure_count() const {
+  const std::lock_guard lock(mutex_);
+  return failure_count_;
+}
+
+Result<> WriteBehind::failure_since(uint64_t count) const {
+  const std::lock_guard lock(mutex_);
+  if (failure_count_ == count) return {};
+  return fail(last_failure_);
+}
+
+}  // namespace spate::client

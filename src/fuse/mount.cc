@@ -1,0 +1,142 @@
+#include "fuse/mount.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mount.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <filesystem>
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "fuse/operations.h"
+
+namespace spate::fuse {
+namespace {
+
+// Each request that waits for a server holds a thread.
+constexpr unsigned max_threads = 64;
+// Reads that the kernel has under way. With their size, this bounds the memory that they take.
+constexpr unsigned max_background_requests = 128;
+constexpr unsigned max_request_bytes = 1 * mib;
+
+void on_init(void*, fuse_conn_info* connection) {
+  connection->max_write = max_request_bytes;
+  connection->max_background = max_background_requests;
+  connection->congestion_threshold = max_background_requests;
+  // O_TRUNC must wait until the open has checked that the name still means this file. And the
+  // kernel is to clear set-id bits itself.
+  connection->want &= ~(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_HANDLE_KILLPRIV);
+  connection->want |= connection->capable & (FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_CACHE_SYMLINKS);
+}
+
+void log_for_libfuse(fuse_log_level level, const char* format, va_list arguments) {
+  std::array<char, 1024> text{};
+  vsnprintf(text.data(), text.size(), format, arguments);
+  log::write(level <= FUSE_LOG_WARNING ? log::Level::warning : log::Level::debug,
+             trim(text.data()));
+}
+
+using SessionPtr = std::unique_ptr<fuse_session, decltype(&fuse_session_destroy)>;
+
+Result<SessionPtr> make_session(Mount& mount, const std::string& source) {
+  fuse_lowlevel_ops operations{.init = on_init};
+  add_name_operations(operations);
+  add_file_operations(operations);
+  add_directory_operations(operations);
+
+  std::string options = "-osubtype=spate,default_permissions,noatime,fsname=";
+  for (const char c : source) {
+    if (c == ',' || c == '\\') options += '\\';
+    options += c;
+  }
+  if (geteuid() == 0) options += ",allow_other";
+  std::string program = "spate";
+  std::array words{program.data(), options.data()};
+  fuse_args arguments{.argc = words.size(), .argv = words.data()};
+  SessionPtr session(fuse_session_new(&arguments, &operations, sizeof operations, &mount),
+                     fuse_session_destroy);
+  fuse_opt_free_args(&arguments);
+  if (!session) return fail(EINVAL, "libfuse refused the mount options {}", options);
+  return session;
+}
+
+Result<> prepare_mount_point(const std::string& path) {
+  // Cached attributes can outlive a dead mount's process, but opening its root always asks.
+  Result<FileDescriptor> folder = open_file(path, O_RDONLY | O_DIRECTORY);
+  if (!folder && folder.error().code == ENOTCONN) {
+    SPATE_TRY(unmount(path, true));
+    return prepare_mount_point(path);
+  }
+  if (!folder) return fail_about("cannot mount", folder.error());
+  return {};
+}
+
+Result<> run_fusermount(std::string mount_point, bool lazily) {
+  std::string program = "fusermount3";
+  std::string flags = lazily ? "-uqz" : "-uq";
+  std::string separator = "--";
+  std::array<char*, 5> words{program.data(), flags.data(), separator.data(), mount_point.data()};
+  pid_t child = 0;
+  const int code = posix_spawnp(&child, program.c_str(), nullptr, nullptr, words.data(), environ);
+  if (code != 0) return fail_system(code, "cannot run fusermount3, from the package fuse3");
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (status != 0) return fail(EBUSY, "cannot unmount {}: it is in use, or not yours", mount_point);
+  return {};
+}
+
+}  // namespace
+
+Result<> check_available() {
+  const Result<FileDescriptor> device = open_file("/dev/fuse", O_RDWR);
+  if (device) return {};
+  return fail(device.error().code,
+              "FUSE is not available: {}; load the fuse module, or give this container the device "
+              "(--device /dev/fuse --cap-add SYS_ADMIN)",
+              device.error().message);
+}
+
+Result<> unmount(const std::string& mount_point, bool lazily) {
+  if (umount2(mount_point.c_str(), UMOUNT_NOFOLLOW | (lazily ? MNT_DETACH : 0)) == 0) return {};
+  if (errno == EPERM) return run_fusermount(mount_point, lazily);
+  return fail_system(errno, "cannot unmount " + mount_point);
+}
+
+Result<> serve_mount(client::Client& client, const MountOptions& options,
+                     const std::function<void()>& on_mounted) {
+  SPATE_TRY(check_available());
+  const std::string mount_point = std::filesystem::absolute(options.mount_point);
+  SPATE_TRY(prepare_mount_point(mount_point));
+  fuse_set_log_func(log_for_libfuse);
+
+  Mount mount{.client = client};
+  const SessionPtr session = SPATE_TRY(make_session(mount, options.source));
+  mount.session = session.get();
+  if (fuse_set_signal_handlers(session.get()) != 0) return fail(EIO, "cannot handle signals");
+  if (fuse_session_mount(session.get(), mount_point.c_str()) != 0) {
+    fuse_remove_signal_handlers(session.get());
+    return fail(EPERM,
+                "cannot mount on {}; without root, that needs the package fuse3 and a folder that "
+                "you may write to",
+                mount_point);
+  }
+  on_mounted();
+
+  const std::unique_ptr<fuse_loop_config, decltype(&fuse_loop_cfg_destroy)> threads(
+      fuse_loop_cfg_create(), fuse_loop_cfg_destroy);
+  fuse_loop_cfg_set_max_threads(threads.get(), max_threads);
+  const int ending = fuse_session_loop_mt(session.get(), threads.get());
+  Result<> closed = close_files(mount);
+  fuse_session_unmount(session.get());
+  fuse_remove_signal_handlers(session.get());
+  if (ending < 0) return fail_system(-ending, "the mount failed");
+  return closed;
+}
+
+}  // namespace spate::fuse
