@@ -155,7 +155,7 @@ class BlockStore final : public ChunkStore {
     }
     const auto purpose = draft.has_data() ? Space::Purpose::data : Space::Purpose::truncation;
     space_.allocate(count, purpose,
-                    [this, staging = std::move(staging)](Result<Blocks> blocks) mutable {
+                    [this, staging = std::move(staging)](Result<Blocks>&& blocks) mutable {
                       if (!blocks) return abandon(std::move(staging), blocks.error());
                       write_new_blocks(std::move(staging), *std::move(blocks));
                     });
