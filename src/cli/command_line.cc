@@ -33,7 +33,7 @@ std::string overview(Program& program) {
 }
 
 const CLI::Option* declare(CLI::App& app, const Flag& flag) {
-  const std::string& help = flag.help;
+  const std::string help = flag.help + (flag.required ? " (required)" : "");
   if (flag.kind == Flag::Kind::toggle) return app.add_flag(flag.names, help);
   CLI::Option* option = app.add_option(flag.names, CLI::callback_t(), help);
   option->type_name(flag.value.placeholder);

@@ -1,0 +1,56 @@
+#include "cli/local_settings.h"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "cli/command.h"
+#include "cluster/membership.h"
+
+namespace spate::cli {
+namespace {
+
+constexpr uint32_t default_nodes = 3;
+
+Result<wire::LocalSettingsT> settle_new(wire::LocalSettingsT settings) {
+  if (settings.nodes == 0) settings.nodes = std::max(default_nodes, settings.replicas);
+  if (settings.replicas == 0)
+    settings.replicas = std::min(cluster::default_replicas, settings.nodes);
+  if (settings.replicas > settings.nodes) {
+    return fail(misuse, "--replicas {} needs as many nodes, but --nodes is {}", settings.replicas,
+                settings.nodes);
+  }
+  return settings;
+}
+
+}  // namespace
+
+Result<wire::LocalSettingsT> settle(const wire::LocalSettingsT& asked,
+                                    const std::optional<wire::LocalSettingsT>& saved,
+                                    bool is_running) {
+  // Settings whose meta server never started bind nobody.
+  if (!saved || saved->port == 0) return settle_new(asked);
+
+  if (asked.replicas != 0 && asked.replicas != saved->replicas) {
+    return fail(EINVAL, "this cluster was made with --replicas {}, which cannot change to {}",
+                saved->replicas, asked.replicas);
+  }
+  if (asked.nodes != 0 && asked.nodes < saved->nodes) {
+    return fail(EINVAL, "this cluster has data on {} nodes, so it cannot shrink to --nodes {}",
+                saved->nodes, asked.nodes);
+  }
+  if (!asked.store.empty() && asked.store != saved->store) {
+    return fail(EINVAL, "this cluster was made with another --store, which cannot change");
+  }
+  wire::LocalSettingsT settings = *saved;
+  settings.nodes = std::max(asked.nodes, saved->nodes);
+  if (asked.port != 0) settings.port = asked.port;
+  if (asked.capacity_bytes != 0) settings.capacity_bytes = asked.capacity_bytes;
+  if (is_running &&
+      (settings.port != saved->port || settings.capacity_bytes != saved->capacity_bytes)) {
+    return fail(EBUSY, "the cluster is running with another {}; run 'spate down' to change it",
+                settings.port != saved->port ? "--port" : "--capacity");
+  }
+  return settings;
+}
+
+}  // namespace spate::cli

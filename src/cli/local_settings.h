@@ -1,0 +1,18 @@
+// How the flags of `up` combine with the settings that an earlier `up` saved.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/result.h"
+#include "wire/cluster_records_generated.h"
+
+namespace spate::cli {
+
+// A field of `asked` is zero or empty where its flag was not given. `saved` is absent for a new
+// cluster. `is_running` says whether any process still depends on the saved port and capacity.
+Result<wire::LocalSettingsT> settle(const wire::LocalSettingsT& asked,
+                                    const std::optional<wire::LocalSettingsT>& saved,
+                                    bool is_running);
+
+}  // namespace spate::cli

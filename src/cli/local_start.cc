@@ -1,0 +1,224 @@
+#include "cli/local_start.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <map>
+
+#include "cli/child.h"
+#include "cli/local_stop.h"
+#include "cli/mount_point.h"
+#include "cli/output.h"
+#include "client/options.h"
+#include "io/tcp_network.h"
+#include "wire/cluster.h"
+
+namespace spate::cli {
+namespace {
+
+constexpr Duration poll_interval = 20ms;
+constexpr Duration status_timeout = 2s;
+// From when the last process was ready. A process itself may take any time to recover its data.
+constexpr Duration health_timeout = 30s;
+constexpr uint64_t max_log_bytes = 16 * mib;
+
+std::string loopback(uint16_t port) { return io::Address{"127.0.0.1", port}.text(); }
+
+// A bare call, unlike a client, holds no lease and does not wait out an outage.
+Result<wire::StatusReplyT> ask_status(const std::string& address, io::ClusterKey key) {
+  io::EventLoop loop("spate-status");
+  const std::unique_ptr<io::Network> network = io::make_tcp_network(loop, std::move(key));
+  auto status = wait_for<wire::StatusReplyT>([&](Callback<wire::StatusReplyT> done) {
+    loop.post([&, done = std::move(done)]() mutable {
+      io::call(*network, address, io::Lane::control, wire::StatusRequestT{}, status_timeout,
+               std::move(done));
+    });
+  });
+  loop.stop();
+  return status;
+}
+
+void set_aside_if_large(const std::string& log_file) {
+  std::error_code error;
+  const uint64_t size = std::filesystem::file_size(log_file, error);
+  if (!error && size > max_log_bytes) std::filesystem::rename(log_file, log_file + ".old", error);
+}
+
+class Starter {
+ public:
+  Starter(const DataFolder& folder, LocalPlan plan, const StopSignals& signals)
+      : folder_(folder),
+        plan_(std::move(plan)),
+        signals_(signals),
+        key_file_(client::key_file(folder.path())) {}
+
+  std::string address() const { return loopback(plan_.settings.port); }
+
+  Result<> start() {
+    // Each round looks again for what is missing: a process that was killed a moment ago may
+    // still have held its lock in the round before.
+    TimePoint deadline = std::chrono::steady_clock::now() + health_timeout;
+    while (true) {
+      const size_t started_before = started_.size();
+      SPATE_TRY(check_children());
+      SPATE_TRY(start_meta());
+      SPATE_TRY(start_nodes());
+      const std::string problem = SPATE_TRY(find_problem());
+      if (problem.empty()) return start_mount();
+
+      const TimePoint now = std::chrono::steady_clock::now();
+      if (started_.size() > started_before) deadline = now + health_timeout;
+      if (now > deadline) {
+        return fail(ETIMEDOUT, "the cluster is not healthy after {} s: {}; see {}",
+                    to_seconds(health_timeout), problem, folder_.home("logs"));
+      }
+      SPATE_TRY(pause(poll_interval));
+    }
+  }
+
+  void undo() {
+    for (auto name = started_.rbegin(); name != started_.rend(); ++name) {
+      const Result<> stopped = stop_processes(folder_, {*name});
+      if (!stopped) report(stopped.error().message);
+    }
+  }
+
+ private:
+  Result<> pause(Duration duration) const {
+    if (signals_.wait_for(duration)) return fail(EINTR, "interrupted while starting");
+    return {};
+  }
+
+  Result<> launch(const std::string& name, std::vector<std::string> words) {
+    words.push_back("--key-file=" + key_file_);
+    set_aside_if_large(folder_.log_file(name));
+    Child child = SPATE_TRY(Child::start({.words = std::move(words),
+                                          .log_file = folder_.log_file(name),
+                                          .lock_file = folder_.lock_file(name)}));
+    children_.insert_or_assign(name, std::move(child));
+    started_.push_back(name);
+    return {};
+  }
+
+  // Gives the address that the process announces.
+  Result<std::string> await_ready(const std::string& name, std::string_view title) {
+    while (true) {
+      auto ready = children_.at(name).await_ready(poll_interval);
+      if (!ready) return fail_about(fmt::format("{} did not start", title), ready.error());
+      if (*ready) return **std::move(ready);
+      SPATE_TRY(pause(0s));
+    }
+  }
+
+  Result<> check_children() {
+    for (auto& [name, child] : children_) {
+      const Result<> alive = child.check_alive();
+      if (!alive) return fail_about(name + " did not start", alive.error());
+    }
+    return {};
+  }
+
+  Result<bool> is_missing(const std::string& name) const {
+    return !children_.contains(name) && !SPATE_TRY(folder_.find_process(name));
+  }
+
+  Result<std::string> start_meta_on(uint16_t port) {
+    const wire::LocalSettingsT& settings = plan_.settings;
+    const std::string name(meta_name);
+    const std::string store = settings.store.empty() ? folder_.home(name) : settings.store;
+    SPATE_TRY(launch(name, {"meta", "--store=" + store, "--listen=" + loopback(port),
+                            fmt::format("--replicas={}", settings.replicas),
+                            fmt::format("--expect-nodes={}", settings.nodes)}));
+    return await_ready(name, "the meta server");
+  }
+
+  Result<> start_meta() {
+    if (!SPATE_TRY(is_missing(std::string(meta_name)))) return {};
+    uint16_t& port = plan_.settings.port;
+    const bool tries_default = port == 0 && plan_.try_default_port;
+    Result<std::string> bound = start_meta_on(tries_default ? default_port : port);
+    if (tries_default && !bound && bound.error().code == EADDRINUSE) bound = start_meta_on(0);
+    port = SPATE_TRY(io::parse_address(SPATE_TRY(std::move(bound)))).port;
+    SPATE_TRY(folder_.save_settings(plan_.settings));
+    return replace_file(client::address_file(folder_.path()), address() + "\n");
+  }
+
+  Result<> start_nodes() {
+    std::vector<std::string> launched;
+    for (uint32_t number = 1; number <= plan_.settings.nodes; ++number) {
+      const std::string name = node_name(number);
+      if (!SPATE_TRY(is_missing(name))) continue;
+      std::vector<std::string> words{"storage", "--disk=" + folder_.home(name),
+                                     "--listen=" + loopback(0), "--cluster=" + address()};
+      if (plan_.settings.capacity_bytes != 0) {
+        words.push_back(fmt::format("--capacity={}", plan_.settings.capacity_bytes));
+      }
+      SPATE_TRY(launch(name, std::move(words)));
+      launched.push_back(name);
+    }
+    for (const std::string& name : launched) SPATE_TRY(await_ready(name, name));
+    return {};
+  }
+
+  // Empty if there is none.
+  Result<std::string> find_problem() const {
+    const Result<wire::StatusReplyT> status =
+        ask_status(address(), SPATE_TRY(io::ClusterKey::load(key_file_)));
+    if (!status && io::is_transient(status.error())) return status.error().message;
+    if (!status) return fail(status.error());
+    if (!status->healthy) return fmt::format("{}", fmt::join(status->problems, "; "));
+    // For a moment after a node has died, the manager still takes it to be up.
+    for (uint32_t number = 1; number <= plan_.settings.nodes; ++number) {
+      const std::optional<pid_t> pid = SPATE_TRY(folder_.find_process(node_name(number)));
+      const auto is_this_process = [&](const auto& node) {
+        return node->state == wire::NodeState::up && pid == static_cast<pid_t>(node->pid);
+      };
+      if (std::ranges::none_of(status->nodes, is_this_process)) {
+        return node_name(number) + " has not joined";
+      }
+    }
+    return "";
+  }
+
+  Result<> start_mount() {
+    const std::string& point = plan_.mount_point;
+    const std::string name = mount_name(point);
+    const std::optional<std::string> mounted = mounted_cluster(point);
+    if (mounted && !is_stale_mount(point)) {
+      if (*mounted == address()) return {};
+      return fail(EBUSY, "{} is already a mount of the cluster at {}", point, *mounted);
+    }
+    // A process may be left whose mount was detached.
+    SPATE_TRY(stop_processes(folder_, {name}));
+    if (!mounted) SPATE_TRY(make_folders(point, 0755));
+    SPATE_TRY(folder_.remember_mount(point));
+    SPATE_TRY(launch(name, {"mount", point, "--cluster=" + address()}));
+    SPATE_TRY(await_ready(name, "the mount"));
+    if (is_stale_mount(point)) {
+      return fail(EIO, "the mount at {} ended at once; see {}", point, folder_.log_file(name));
+    }
+    return {};
+  }
+
+  const DataFolder& folder_;
+  LocalPlan plan_;
+  const StopSignals& signals_;
+  const std::string key_file_;
+  std::map<std::string, Child> children_;
+  std::vector<std::string> started_;  // In order.
+};
+
+}  // namespace
+
+Result<std::string> start_cluster(const DataFolder& folder, LocalPlan plan,
+                                  const StopSignals& signals) {
+  Starter starter(folder, std::move(plan), signals);
+  const Result<> started = starter.start();
+  if (started) return starter.address();
+  starter.undo();
+  return fail(started.error());
+}
+
+}  // namespace spate::cli

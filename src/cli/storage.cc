@@ -1,0 +1,56 @@
+#include <future>
+
+#include "base/log.h"
+#include "cli/cluster_flags.h"
+#include "cli/commands.h"
+#include "cli/daemon.h"
+#include "server/storage_server.h"
+
+namespace spate::cli {
+namespace {
+
+struct StorageFlags {
+  ClusterFlags cluster;
+  server::StorageOptions options;
+  bool no_io_uring = false;
+};
+
+Result<> serve(const StorageFlags& flags, const AnnounceReady& announce_ready) {
+  const client::Options found = SPATE_TRY(flags.cluster.options());
+  server::StorageOptions options = flags.options;
+  options.meta_addresses = found.meta_addresses;
+  options.key_file = found.key_file;
+  options.use_io_uring = !flags.no_io_uring;
+
+  const StopSignals signals;
+  std::promise<Error> refusal;
+  std::future<Error> refused = refusal.get_future();
+  const auto on_refused = [&refusal](Error error) { refusal.set_value(std::move(error)); };
+  const auto server = SPATE_TRY(server::StorageServer::start(std::move(options), on_refused));
+  announce_ready({});
+  while (!signals.wait_for(100ms)) {
+    if (refused.wait_for(0s) == std::future_status::ready) return fail(refused.get());
+  }
+  log::info("stopping");
+  return {};
+}
+
+}  // namespace
+
+void add_storage(Program& program) {
+  Command& command = program.add("storage", "Run a storage node");
+  auto& flags = command.make<StorageFlags>();
+  server::StorageOptions& options = flags.options;
+  command.option("--disk", as_list(options.disks, "DIR"), "A folder on each of the node's disks")
+      .require();
+  command.option("--listen", as_address(options.listen), "The address to serve on").require();
+  flags.cluster.declare_location(command);
+  command.option("--capacity", as_size(options.capacity_bytes, 1),
+                 "The most that each disk stores (default: what it has room for)");
+  command.option("--advertise", as_host(options.advertise_host),
+                 "The host that others reach it by (default: that of --listen)");
+  command.toggle("--no-io-uring", flags.no_io_uring, "Use threads for disk I/O");
+  command.on_run([&flags] { return run_daemon(std::bind_front(serve, std::cref(flags))); });
+}
+
+}  // namespace spate::cli

@@ -1,0 +1,122 @@
+#include <sys/wait.h>
+
+#include <tuple>
+
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/local_settings.h"
+#include "cli/local_start.h"
+#include "cli/local_stop.h"
+#include "cli/mount_point.h"
+#include "cli/output.h"
+#include "fuse/mount.h"
+#include "server/meta_server.h"
+#include "wire/cluster.h"
+
+namespace spate::cli {
+namespace {
+
+constexpr uint32_t max_local_nodes = 64;
+
+struct UpFlags {
+  std::string mount_point;
+  std::string data;
+  wire::LocalSettingsT settings;
+  const Flag* port = nullptr;
+  uint32_t metas = 1;
+  bool detach = false;
+};
+
+bool is_within(const std::string& path, const std::string& folder) {
+  return folder == "/" || (path + "/").starts_with(folder + "/");
+}
+
+// The flags' settings, with the store named as a later `up` from any folder would name it.
+Result<wire::LocalSettingsT> asked_settings(const UpFlags& flags, const DataFolder& folder) {
+  wire::LocalSettingsT asked = flags.settings;
+  if (asked.store.empty()) return asked;
+  const std::string store = SPATE_TRY(real_path(SPATE_TRY(server::store_folder(asked.store))));
+  asked.store = store == folder.home(meta_name) ? "" : "rocksdb:" + store;
+  return asked;
+}
+
+// Saves the settings that this run will use. The caller holds the folder's lock.
+Result<wire::LocalSettingsT> prepare(const DataFolder& folder, const wire::LocalSettingsT& asked) {
+  const std::optional<wire::LocalSettingsT> saved = SPATE_TRY(folder.load_settings());
+  const std::vector<std::string> running = SPATE_TRY(folder.running());
+  const wire::LocalSettingsT settings = SPATE_TRY(settle(asked, saved, !running.empty()));
+  // A port is saved only once the meta server has bound it.
+  wire::LocalSettingsT saving = settings;
+  saving.port = saved ? saved->port : 0;
+  // So a process beside no port is of an `up` that was killed in between, and cannot be found.
+  if (saving.port == 0) SPATE_TRY(stop_processes(folder, running));
+  SPATE_TRY(folder.save_settings(saving));
+  return settings;
+}
+
+// Until a stop signal comes, or `down` has done the work.
+Result<> stay_in_foreground(const DataFolder& folder, const StopSignals& signals) {
+  while (!signals.wait_for(200ms)) {
+    while (waitpid(-1, nullptr, WNOHANG) > 0) {
+    }
+    if (SPATE_TRY(folder.running()).empty()) return {};
+  }
+  const FileDescriptor lock = SPATE_TRY(folder.lock());
+  return stop_cluster(folder, IfBusy::detach);
+}
+
+Result<> run_up(const UpFlags& flags) {
+  const DataFolder folder = SPATE_TRY(DataFolder::locate(flags.data));
+  const wire::LocalSettingsT asked = SPATE_TRY(asked_settings(flags, folder));
+  if (flags.metas != 1) {
+    return fail(misuse, "--metas {} needs a shared store; the embedded one serves one meta server",
+                flags.metas);
+  }
+  LocalPlan plan{.try_default_port = !flags.port->given};
+  plan.mount_point = SPATE_TRY(real_path(flags.mount_point));
+  if (is_within(folder.path(), plan.mount_point) || is_within(plan.mount_point, folder.path())) {
+    return fail(misuse, "the mount point {} and the data folder {} cannot lie one in the other",
+                plan.mount_point, folder.path());
+  }
+  SPATE_TRY(fuse::check_available());
+
+  SPATE_TRY(make_folders(folder.path()));
+  FileDescriptor lock = SPATE_TRY(folder.lock());
+  plan.settings = SPATE_TRY(prepare(folder, asked));
+  const StopSignals signals;
+  const std::string address = SPATE_TRY(start_cluster(folder, plan, signals));
+  lock = {};
+
+  // The cluster is up whether or not anyone reads this.
+  std::ignore = print(
+      fmt::format("SpateFS is mounted at {} (nodes: {}, replicas: {}, address: {}, data: {})\n{}",
+                  printable(plan.mount_point), plan.settings.nodes, plan.settings.replicas, address,
+                  printable(folder.path()), flags.detach ? "" : "Press Ctrl-C to take it down.\n"));
+  if (flags.detach) return {};
+  return stay_in_foreground(folder, signals);
+}
+
+}  // namespace
+
+void add_up(Program& program) {
+  Command& command = program.add("up", "Start a local cluster, or what it lacks, and mount it");
+  auto& flags = command.make<UpFlags>();
+  wire::LocalSettingsT& settings = flags.settings;
+  command.argument("MOUNT", flags.mount_point, "The folder to mount it on").require();
+  declare_data_flag(command, flags.data);
+  command.option("--nodes", as_number(settings.nodes, 1, max_local_nodes),
+                 "Storage nodes; a later run may add more (default: 3)");
+  command.option("--replicas", as_number(settings.replicas, 1, wire::max_replicas),
+                 "Copies of each chunk (default: 3, or the nodes if fewer)");
+  command.option("--capacity", as_size(settings.capacity_bytes, 1),
+                 "The most that each node stores (default: what the disk has room for)");
+  command.option("--store", as_text(settings.store, "URL"),
+                 "The metadata store (default: embedded, in the data folder)");
+  command.option("--metas", as_number(flags.metas, 1), "Meta servers (default: 1)");
+  flags.port = &command.option("--port", as_number(settings.port),
+                               "The meta server's port (default: 7420, or else a free one)");
+  command.toggle("--detach", flags.detach, "Return once it is usable, and leave it running");
+  command.on_run([&flags] { return run_up(flags); });
+}
+
+}  // namespace spate::cli
