@@ -43,12 +43,14 @@ Result<> run_cp(const CpFlags& flags) {
   }
   if (!uses_cluster) return fail_outside_cluster(target.place.shown);
 
+  const bool must_be_directory =
+      copies.size() > 1 || (!flags.recursive && target.place.shown.ends_with('/'));
   const Result<Attributes> existing = target.place.volume->stat(target.place, true);
   if (existing && existing->is_directory()) {
     SPATE_TRY(aim_into(copies, *existing));
-  } else if (!existing && (existing.error().code != ENOENT || copies.size() > 1)) {
+  } else if (!existing && (existing.error().code != ENOENT || must_be_directory)) {
     return fail(existing.error());
-  } else if (copies.size() > 1) {
+  } else if (must_be_directory) {
     return fail_system(ENOTDIR, target.place.shown);
   }
   return copy_all(copies, flags.recursive);
