@@ -1,6 +1,7 @@
 #include "base/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -79,6 +80,24 @@ Result<> make_folders(const std::string& path, mode_t mode) {
   SPATE_TRY(make_folders(parent_of(path), 0777));
   if (mkdir(path.c_str(), mode) != 0 && errno != EEXIST) return fail_system(errno, path);
   return sync_folder(parent_of(path));
+}
+
+Result<bool> is_vacant_folder(const std::string& folder, std::string_view leftover) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name != "lost+found" && name != leftover) return false;
+  }
+  if (error && error.value() != ENOENT) return fail_system(error.value(), folder);
+  return true;
+}
+
+Result<FileDescriptor> lock_folder(const std::string& folder, std::string_view name) {
+  FileDescriptor lock = SPATE_TRY(open_file(folder, O_RDONLY | O_DIRECTORY));
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno != EWOULDBLOCK) return fail_system(errno, folder);
+  return fail(EBUSY, "{} is in use by another process", name);
 }
 
 }  // namespace spate

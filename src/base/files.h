@@ -48,4 +48,12 @@ Result<> sync_folder(const std::string& path);
 // Makes the folder and any missing parents, durably. One that exists is left as it is.
 Result<> make_folders(const std::string& path, mode_t mode = 0700);
 
+// True if the folder is missing or empty. The root of a fresh file system counts as empty, and so
+// does a folder that holds only `leftover`.
+Result<bool> is_vacant_folder(const std::string& folder, std::string_view leftover = {});
+
+// Locks the folder itself, so that one which turns out not to be ours is left as it was. If another
+// process holds it, fails with EBUSY, calling it `name`.
+Result<FileDescriptor> lock_folder(const std::string& folder, std::string_view name);
+
 }  // namespace spate

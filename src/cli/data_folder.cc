@@ -10,10 +10,10 @@
 #include <climits>
 #include <filesystem>
 
+#include "base/files.h"
 #include "base/random.h"
 #include "cli/mount_point.h"
 #include "client/options.h"
-#include "server/vacant_folder.h"
 #include "wire/codec.h"
 
 namespace spate::cli {
@@ -76,7 +76,7 @@ Result<std::optional<wire::LocalSettingsT>> DataFolder::load_settings() const {
   if (stored.error().code != ENOENT) return fail(stored.error());
   // A crash in the very first save leaves its draft behind.
   const std::string draft = fmt::format("{}.new", settings_name);
-  if (SPATE_TRY(server::is_vacant_folder(path_, draft))) return std::nullopt;
+  if (SPATE_TRY(is_vacant_folder(path_, draft))) return std::nullopt;
   return fail(ENOTEMPTY, "{} is neither empty nor the data folder of a SpateFS cluster", path_);
 }
 

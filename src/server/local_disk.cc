@@ -1,10 +1,6 @@
 #include "server/local_disk.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-
 #include <cerrno>
-#include <filesystem>
 
 #include "base/files.h"
 #include "base/log.h"
@@ -20,35 +16,13 @@ namespace {
 
 constexpr size_t max_label_bytes = 64 * kib;
 
-// Locks the folder itself, so that one which turns out not to be ours is left as it was.
-Result<FileDescriptor> lock_folder(const std::string& folder) {
-  FileDescriptor lock = SPATE_TRY(open_file(folder, O_RDONLY | O_DIRECTORY));
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
-  if (errno != EWOULDBLOCK) return fail_system(errno, folder);
-  return fail(EBUSY, "the disk in {} is in use by another process", folder);
-}
-
-Result<> check_empty(const std::string& folder) {
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    // The second is what a crash leaves while the first label is being written.
-    const std::string name = entry->path().filename();
-    if (name != "lost+found" && name != "label.new") {
-      return fail(ENOTEMPTY, "{} is not empty and has no disk label; use an empty folder", folder);
-    }
-  }
-  if (error) return fail_system(error.value(), folder);
-  return {};
-}
-
 class FolderDisk final : public LocalDisk {
  public:
   explicit FolderDisk(const std::string& folder) : label_path_(folder + "/label") {}
 
   Result<> set_up(io::EventLoop& loop, const Options& options) {
     SPATE_TRY(make_folders(options.folder));
-    lock_ = SPATE_TRY(lock_folder(options.folder));
+    lock_ = SPATE_TRY(lock_folder(options.folder, "the disk in " + options.folder));
     SPATE_TRY(load_label(options.folder));
     if (const Result<> opened = open_store(loop, options); !opened) {
       return fail_about(fmt::format("cannot open the disk in {}", options.folder), opened.error());
@@ -77,7 +51,11 @@ class FolderDisk final : public LocalDisk {
     const Result<std::string> stored = read_small_file(label_path_, max_label_bytes);
     if (!stored) {
       if (stored.error().code != ENOENT) return fail(stored.error());
-      SPATE_TRY(check_empty(folder));
+      // A crash while the first label is being written leaves its draft.
+      if (!SPATE_TRY(is_vacant_folder(folder, "label.new"))) {
+        return fail(ENOTEMPTY, "{} is not empty and has no disk label; use an empty folder",
+                    folder);
+      }
       id_ = DiskId{unique_id()};
       unfinished_ = true;
       return write_label(ClusterId::none);

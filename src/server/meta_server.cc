@@ -16,7 +16,6 @@
 #include "io/tcp_server.h"
 #include "kv/rocksdb/embedded_store.h"
 #include "server/meta_service.h"
-#include "server/vacant_folder.h"
 
 namespace spate::server {
 namespace {

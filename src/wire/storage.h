@@ -49,7 +49,9 @@ inline ChecksumSalt checksum_salt(const ChunkKey& key) {
 }
 
 struct ChunkKeyHash {
-  size_t operator()(const ChunkKey& key) const { return raw(checksum_salt(key)); }
+  size_t operator()(const ChunkKey& key) const {
+    return raw(checksum_salt(key)) + raw(key.chain());
+  }
 };
 
 // For messages.

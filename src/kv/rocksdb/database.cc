@@ -5,29 +5,48 @@
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/table.h>
 #include <rocksdb/utilities/table_properties_collectors.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
-#include <filesystem>
 
+#include "base/log.h"
 #include "base/units.h"
+#include "wire/chunk_records_generated.h"
+#include "wire/codec.h"
 
 namespace spate::kv {
 namespace {
 
 bool is_present(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-// The root of a fresh file system counts as empty.
-Result<bool> is_empty(const std::string& folder) {
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (entry->path().filename() != "lost+found") return false;
-  }
-  if (error) return fail_system(error.value(), folder);
-  return true;
+std::string marker_of(const std::string& folder, std::string_view kind) {
+  return fmt::format("{}/spate-{}", folder, kind);
+}
+
+// To RocksDB, a log that is missing, cut short or damaged looks like one that a power cut tore. So
+// a small file beside it, the witness, holds a sequence number that the log is known to have
+// reached. It is written after each batch and left to the kernel to flush: an old value is still
+// true, and a write within one sector does not tear.
+std::string encode_witness(uint64_t sequence) {
+  flatbuffers::FlatBufferBuilder builder;
+  builder.ForceDefaults(true);  // So that the file never changes its size.
+  builder.Finish(wire::CreateSequenceRecord(builder, sequence));
+  return wire::seal_record(wire::take_message(builder));
+}
+
+Result<uint64_t> read_witness(const std::string& path) {
+  const std::string stored = SPATE_TRY(read_small_file(path, 512));
+  return SPATE_TRY(wire::decode_record<wire::SequenceRecordT>(stored, path)).highest;
+}
+
+// Whether recovery, stopping at the log's first bad record, would reach `sequence`. Unlike
+// recovery itself, this leaves the log as it is for whoever tries to save the rest.
+bool log_reaches(const std::string& folder, rocksdb::Options options, uint64_t sequence) {
+  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kPointInTimeRecovery;
+  rocksdb::DB* opened = nullptr;
+  if (!rocksdb::DB::OpenForReadOnly(options, folder, &opened).ok()) return false;
+  return std::unique_ptr<rocksdb::DB>(opened)->GetLatestSequenceNumber() >= sequence;
 }
 
 }  // namespace
@@ -54,8 +73,6 @@ rocksdb::Options base_options(size_t memtable_bytes, size_t cache_bytes) {
   options.table_properties_collector_factories.push_back(
       rocksdb::NewCompactOnDeletionCollectorFactory(/*sliding_window_size=*/4096,
                                                     /*deletion_trigger=*/2048));
-  // A power cut can tear the log's last, unacknowledged record. Stricter modes then refuse to open.
-  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kPointInTimeRecovery;
   // Writers that wait for a sync would otherwise spin.
   options.enable_write_thread_adaptive_yield = false;
   options.max_open_files = 256;
@@ -75,19 +92,15 @@ Result<Database> Database::open(const std::string& folder, std::string_view kind
   SPATE_TRY(make_folders(folder));
 
   // RocksDB has a lock of its own, but writes to the folder before it takes it.
-  result.lock_ = SPATE_TRY(open_file(folder, O_RDONLY | O_DIRECTORY));
-  if (flock(result.lock_.get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK) return fail_system(errno, folder);
-    return fail(EBUSY, "{} is in use by another process", result.name_);
-  }
+  result.lock_ = SPATE_TRY(lock_folder(folder, result.name_));
 
   // The marker gets its real name once the database exists. So an interrupted creation is resumed,
   // but a database that has lost files is never replaced by an empty one.
-  const std::string marker = fmt::format("{}/spate-{}", folder, kind);
+  const std::string marker = marker_of(folder, kind);
   const std::string draft_marker = marker + ".new";
   options.create_if_missing = !is_present(marker);
   if (options.create_if_missing && !is_present(draft_marker)) {
-    if (!SPATE_TRY(is_empty(folder))) {
+    if (!SPATE_TRY(is_vacant_folder(folder))) {
       return fail(ENOTEMPTY, "{} is not empty and is not a spate {}", folder, kind);
     }
     SPATE_TRY(open_file(draft_marker, O_WRONLY | O_CREAT));
@@ -97,14 +110,49 @@ Result<Database> Database::open(const std::string& folder, std::string_view kind
     return fail(EBADMSG, "{} is damaged: its file CURRENT is missing", result.name_);
   }
 
-  rocksdb::DB* opened = nullptr;
-  SPATE_TRY(result.check(rocksdb::DB::Open(options, folder, &opened)));
-  result.database_.reset(opened);
+  const std::string witness = folder + "/witness";
+  if (options.create_if_missing) SPATE_TRY(replace_file(witness, encode_witness(0)));
+  const Result<uint64_t> acknowledged = read_witness(witness);
+  if (!acknowledged) return fail_about(result.name_ + " is damaged", acknowledged.error());
+  SPATE_TRY(result.recover(folder, options, *acknowledged));
+  result.witness_ = SPATE_TRY(open_file(witness, O_WRONLY));
   if (options.create_if_missing) {
     if (rename(draft_marker.c_str(), marker.c_str()) != 0) return fail_system(errno, marker);
     SPATE_TRY(sync_folder(folder));
   }
   return result;
+}
+
+bool Database::exists(const std::string& folder, std::string_view kind) {
+  return is_present(marker_of(folder, kind));
+}
+
+Result<> Database::recover(const std::string& folder, rocksdb::Options options,
+                           uint64_t acknowledged) {
+  rocksdb::DB* opened = nullptr;
+  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  rocksdb::Status status = rocksdb::DB::Open(options, folder, &opened);
+  // That mode forgives a last record that is short, but not one with a gap inside.
+  if (status.IsCorruption() && log_reaches(folder, options, acknowledged)) {
+    options.wal_recovery_mode = rocksdb::WALRecoveryMode::kPointInTimeRecovery;
+    status = rocksdb::DB::Open(options, folder, &opened);
+  }
+  SPATE_TRY(check(status));
+  database_.reset(opened);
+  if (database_->GetLatestSequenceNumber() >= acknowledged) return {};
+  return fail(EBADMSG, "{} is damaged: it has {} of its {} acknowledged changes", name_,
+              database_->GetLatestSequenceNumber(), acknowledged);
+}
+
+Result<> Database::write(rocksdb::WriteBatch& batch) const {
+  rocksdb::WriteOptions options;
+  options.sync = true;
+  SPATE_TRY(check(database_->Write(options, &batch)));
+  const std::string stored = encode_witness(database_->GetLatestSequenceNumber());
+  if (pwrite(witness_.get(), stored.data(), stored.size(), 0) < 0) {
+    log::warning("cannot update the witness of {}: {}", name_, error_text(errno));
+  }
+  return {};
 }
 
 Result<> Database::check(const rocksdb::Status& status) const {

@@ -188,9 +188,7 @@ class EmbeddedStore final : public Store {
       SPATE_TRY(database_.check(value ? batch.Put(key, *value) : batch.Delete(key)));
     }
     SPATE_TRY(shed_tombstones());
-    rocksdb::WriteOptions options;
-    options.sync = true;
-    return database_.check(database_->Write(options, &batch));
+    return database_.write(batch);
   }
 
   Result<> delete_range(rocksdb::WriteBatch& batch, const std::string& begin,

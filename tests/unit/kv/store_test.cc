@@ -272,5 +272,17 @@ TEST(EmbeddedStore, ADamagedStoreIsNotReplacedByAnEmptyOne) {
   EXPECT_TRUE(fails_with(open_embedded_store(folder.path()), EBADMSG, "damaged"));
 }
 
+TEST(EmbeddedStore, DamageToTheLogDoesNotSilentlyUndoCommits) {
+  const testing::ScratchFolder folder;
+  must(run_transaction(*must(open_embedded_store(folder.path())), [](Transaction& transaction) {
+    transaction.set("acknowledged", std::string(1000, 'v'));
+    return Result<>();
+  }));
+  for (const auto& entry : std::filesystem::directory_iterator(folder.path())) {
+    if (entry.path().extension() == ".log") std::filesystem::resize_file(entry, 500);
+  }
+  EXPECT_TRUE(fails_with(open_embedded_store(folder.path()), EBADMSG, "acknowledged changes"));
+}
+
 }  // namespace
 }  // namespace spate::kv

@@ -1,0 +1,153 @@
+"""libspate.so, called as a C program calls it."""
+
+import ctypes
+import errno
+import os
+import random
+import stat
+import subprocess
+from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint32, c_uint64, c_void_p, sizeof
+
+import pytest
+from cluster import BUILD
+
+READ, WRITE, CREATE, NO_REPLACE = 0x01, 0x02, 0x04, 0x40
+
+
+def struct(**fields):
+    return type("Struct", (ctypes.Structure,), {"_fields_": list(fields.items())})
+
+
+Request = struct(
+    file=c_void_p, buffer=c_void_p, length=c_size_t, offset=c_uint64, tag=c_uint64, kind=c_uint64
+)
+Completion = struct(tag=c_uint64, result=c_int64, message=c_char_p)
+# As a program built with an older, shorter header would have it.
+Attributes = struct(size=c_size_t, inode=c_uint64, length=c_uint64, mode=c_uint32, links=c_uint32)
+
+
+@pytest.fixture(scope="module")
+def api():
+    library = ctypes.CDLL(BUILD / "libspate.so")
+    library.spate_last_error.restype = c_char_p
+    for function in (library.spate_pread, library.spate_pwrite):
+        function.argtypes = [c_void_p, c_void_p, c_size_t, c_uint64]
+    library.spate_ftruncate.argtypes = [c_void_p, c_uint64]
+    library.spate_queue_submit.argtypes = [c_void_p, c_void_p, c_size_t, c_size_t]
+    library.spate_queue_reap.argtypes = [c_void_p] * 2 + [c_size_t] * 2 + [ctypes.c_int, c_size_t]
+    return library
+
+
+def make(function, *arguments):
+    handle = c_void_p()
+    assert function(*arguments, byref(handle)) == 0
+    return handle
+
+
+@pytest.fixture
+def client(api, cluster):
+    handle = make(api.spate_connect, None)
+    yield handle
+    assert api.spate_disconnect(handle) == 0
+
+
+@pytest.fixture
+def path():
+    return b"/name"
+
+
+def submit(api, queue, *requests):
+    array = (Request * len(requests))(*requests)
+    return api.spate_queue_submit(queue, array, len(array), sizeof(Request))
+
+
+def reap(api, queue, count, timeout_ms=-1):
+    array = (Completion * count)()
+    reaped = api.spate_queue_reap(queue, array, count, count, timeout_ms, sizeof(Completion))
+    assert reaped >= 0
+    return {each.tag: (each.result, each.message) for each in array[:reaped]}
+
+
+def test_the_library_exports_only_its_api_and_needs_no_server_library():
+    library = BUILD / "libspate.so"
+    symbols = subprocess.check_output(["nm", "-D", "-j", "--defined-only", library], text=True)
+    for symbol in set(symbols.split()) - {"SPATE_1"}:
+        assert symbol.startswith("spate_") and symbol.endswith("@@SPATE_1")
+    needed = subprocess.check_output(["ldd", library], text=True)
+    assert "rocksdb" not in needed and "fuse" not in needed
+
+
+def test_a_larger_struct_is_accepted_only_if_its_tail_is_zero(api, cluster):
+    options = (c_uint64 * 16)(128)
+    assert api.spate_disconnect(make(api.spate_connect, options)) == 0
+    options[15] = 1
+    assert api.spate_connect(options, byref(c_void_p())) == -errno.E2BIG
+    assert api.spate_connect((c_uint64 * 16)(), byref(c_void_p())) == -errno.EINVAL
+    assert b"sizeof(spate_options)" in api.spate_last_error()
+
+
+def test_a_file_allows_only_the_access_that_it_was_opened_for(api, client, path):
+    writer = make(api.spate_open, client, path, WRITE | CREATE, 0o400)
+    reader = make(api.spate_open, client, path, READ, 0)
+    buffer = ctypes.create_string_buffer(100)
+    assert api.spate_pwrite(writer, b"abcdef", 6, 2) == 6
+    assert api.spate_ftruncate(writer, 5) == 0
+    assert api.spate_pread(reader, buffer, 100, 1) == 4
+    assert buffer.raw[:4] == b"\0abc"
+    attributes = Attributes(sizeof(Attributes))
+    assert api.spate_fstat(reader, byref(attributes)) == 0
+    assert (attributes.length, attributes.mode) == (5, stat.S_IFREG | 0o400)
+    assert api.spate_pread(writer, buffer, 1, 0) == -errno.EBADF
+    assert api.spate_pwrite(reader, buffer, 1, 0) == -errno.EBADF
+    assert api.spate_ftruncate(reader, 0) == -errno.EBADF
+    assert api.spate_disconnect(client) == -errno.EBUSY
+    assert api.spate_close(reader) == api.spate_close(writer) == 0
+
+
+def test_names_are_made_renamed_listed_and_removed(api, client, path):
+    for name in (b"", b"/b", b"/c"):
+        assert api.spate_mkdir(client, path + name, 0o750) == 0
+    assert api.spate_rename(client, path + b"/c", path + b"/b", NO_REPLACE) == -errno.EEXIST
+    assert api.spate_rename(client, path + b"/c", path + b"/a", 0) == 0
+    listing = make(api.spate_opendir, client, path)
+    name, attributes, found = c_char_p(), Attributes(sizeof(Attributes)), []
+    while api.spate_readdir(listing, byref(name), byref(attributes)) == 1:
+        found.append((name.value, attributes.mode))
+    assert api.spate_closedir(listing) == 0
+    assert found == [(b"a", stat.S_IFDIR | 0o750), (b"b", stat.S_IFDIR | 0o750)]
+    assert api.spate_rmdir(client, path) == -errno.ENOTEMPTY
+    assert api.spate_rmdir(client, path + b"/a") == 0
+    assert api.spate_stat(client, path + b"/a", 0, byref(attributes)) == -errno.ENOENT
+
+
+def test_a_queue_takes_what_fits_and_holds_its_files_until_reaped(api, client, path):
+    file = make(api.spate_open, client, path, WRITE | CREATE, 0o644)
+    queue = make(api.spate_queue_create, client, 2)
+    buffer = ctypes.create_string_buffer(10)
+    write, read = (Request(file, ctypes.addressof(buffer), 10, 3, k, k) for k in (WRITE, READ))
+    assert reap(api, queue, 1, timeout_ms=1) == {}
+    assert submit(api, queue, write, read, write) == 2
+    assert submit(api, queue, write) == 0
+    assert api.spate_close(file) == -errno.EBUSY
+    refusal = (-errno.EBADF, path + b" is not open for reading")
+    assert reap(api, queue, 2) == {WRITE: (10, None), READ: refusal}
+    assert submit(api, queue, write) == 1
+    assert api.spate_queue_destroy(queue) == 0
+    assert api.spate_close(file) == 0
+
+
+def test_a_forked_child_is_refused_rather_than_left_hanging(api, client, path):
+    child = os.fork()
+    if child == 0:
+        os._exit(-api.spate_mkdir(client, path, 0o755))
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == errno.ECHILD
+
+
+def test_the_example_reads_unaligned_ranges_up_to_and_past_the_end(cluster, path):
+    data = random.randbytes(9 << 20)
+    (cluster.a / path[1:].decode()).write_bytes(data)
+    ranges = [(random.randrange(len(data)), random.randrange(20_000)) for _ in range(500)]
+    ranges += [(1, len(data)), (len(data), 5), (7, 0)]
+    words = [f"{offset}:{length}" for offset, length in ranges]
+    output = subprocess.check_output([BUILD / "batch_read", path, *words])
+    assert output == b"".join(data[offset : offset + length] for offset, length in ranges)

@@ -1,0 +1,325 @@
+#include "unit/chain/memory_chain.h"
+
+namespace spate::testing {
+namespace {
+
+using Fate = MemoryChain::Fate;
+using Message = MemoryChain::Message;
+using wire::Method;
+
+constexpr size_t head = MemoryChain::head;
+constexpr size_t middle = MemoryChain::middle;
+constexpr size_t tail = MemoryChain::tail;
+
+class Replication : public ::testing::Test {
+ protected:
+  enum class Leg { request, reply };
+
+  void treat(size_t to, Method method, Leg leg, Fate fate) {
+    chain.fate = [=](const Message& message) {
+      const bool matches = message.to == to && message.call.method == method &&
+                           message.is_reply == (leg == Leg::reply);
+      return matches ? fate : Fate::deliver;
+    };
+  }
+
+  template <class T>
+  T finish(const MemoryChain::Future<T>& future) {
+    return must(chain.await(future));
+  }
+
+  void expect_everywhere(const std::string& bytes, uint32_t index = 0, uint64_t epoch = 1) {
+    for (const size_t node : {head, middle, tail}) {
+      EXPECT_EQ(finish(chain.read_at(node, index, epoch)), bytes) << "on node " << node;
+    }
+  }
+
+  void expect_settled(uint32_t index = 0) {
+    for (const size_t node : {head, middle, tail}) {
+      EXPECT_EQ(chain.versions(node, index).pending, nullptr) << "on node " << node;
+      EXPECT_EQ(*chain.versions(node, index).committed, *chain.versions(tail, index).committed);
+    }
+  }
+
+  size_t count_requests(Method method) const {
+    return std::ranges::count(chain.requests, method, [](auto& sent) { return sent.call.method; });
+  }
+
+  Message last_request(size_t to, Method method) const {
+    return *std::find_if(chain.requests.rbegin(), chain.requests.rend(), [=](const Message& sent) {
+      return sent.to == to && sent.call.method == method;
+    });
+  }
+
+  void cut_all_power() {
+    for (const size_t node : {head, middle, tail}) chain.cut_power(node);
+  }
+
+  MemoryChain chain;
+};
+
+TEST_F(Replication, AnAcknowledgedWriteSurvivesAPowerCutOnEveryNode) {
+  finish(chain.write(0, "first"));
+  finish(chain.write(2, "RST and more"));
+  cut_all_power();
+  expect_everywhere("fiRST and more");
+  chain.scheduler.advance(2s);
+  expect_settled();
+}
+
+TEST_F(Replication, ACleanChunkIsReadWithoutAskingTheTail) {
+  finish(chain.write(0, "clean"));
+  expect_everywhere("clean");
+  EXPECT_EQ(count_requests(Method::version), 0);
+}
+
+TEST_F(Replication, AReadDuringAWriteGivesTheOldVersionUntilTheTailCommits) {
+  finish(chain.write(0, "old"));
+  treat(tail, Method::update, Leg::request, Fate::hold);
+  const auto write = chain.write(0, "new");
+  chain.scheduler.advance(100ms);
+  ASSERT_NE(chain.versions(head).pending, nullptr);
+  ASSERT_NE(chain.versions(middle).pending, nullptr);
+
+  expect_everywhere("old");
+  EXPECT_EQ(count_requests(Method::version), 2);
+  EXPECT_FALSE(*write);
+  chain.release_held();
+  finish(write);
+  expect_everywhere("new");
+}
+
+TEST_F(Replication, AReadDuringAWriteGivesTheNewVersionOnceTheTailCommits) {
+  finish(chain.write(0, "old"));
+  treat(tail, Method::update, Leg::reply, Fate::hold);
+  const auto write = chain.write(0, "new");
+  chain.scheduler.advance(100ms);
+  ASSERT_NE(chain.versions(head).pending, nullptr);
+  expect_everywhere("new");
+  EXPECT_FALSE(*write);
+}
+
+TEST_F(Replication, AReplicaThatLacksTheCommittedVersionSendsTheReaderElsewhere) {
+  finish(chain.write(0, "one"));
+  treat(tail, Method::update, Leg::reply, Fate::lose);
+  chain.write(0, "two");
+  chain.scheduler.advance(1ms);
+  treat(middle, Method::update, Leg::request, Fate::lose);
+  chain.write(0, "six", 0, nullptr, 1);
+  chain.scheduler.advance(1ms);
+
+  EXPECT_TRUE(fails_with(chain.await(chain.read_at(head)), EAGAIN));
+  for (int i = 0; i < 10; ++i) EXPECT_EQ(finish(chain.read(0, 3)), "two");
+}
+
+TEST_F(Replication, AWriteIsNotAcknowledgedWhileAReplicaIsUnreachable) {
+  treat(tail, Method::update, Leg::request, Fate::lose);
+  const auto write = chain.write(0, "patient");
+  chain.scheduler.advance(60s);
+  EXPECT_FALSE(*write);
+  chain.release_held();
+  finish(write);
+  expect_everywhere("patient");
+  expect_settled();
+}
+
+TEST_F(Replication, AWriteGivesEioAtTheDeadlineAndLaterOnesWork) {
+  treat(head, Method::write, Leg::request, Fate::lose);
+  const TimePoint start = chain.scheduler.now();
+  EXPECT_TRUE(fails_with(chain.await(chain.write(0, "lost")), EIO, "the connection broke"));
+  EXPECT_EQ(chain.scheduler.now() - start, MemoryChain::deadline);
+  chain.release_held();
+  finish(chain.write(0, "kept"));
+  expect_everywhere("kept");
+}
+
+TEST_F(Replication, ARetriedWriteDoesNotUndoAnotherClientsLaterOne) {
+  finish(chain.write(0, "mine"));
+  const Message retry = last_request(head, Method::write);
+  finish(chain.write(0, "your", 0, nullptr, 1));
+  cut_all_power();
+  finish(chain.resend(retry));
+  expect_everywhere("your");
+}
+
+TEST_F(Replication, ASuccessorThatIsAheadAfterACrashIsSettledWithoutResendingData) {
+  treat(tail, Method::update, Leg::reply, Fate::hold);
+  chain.write(0, "committed at the tail");
+  chain.scheduler.advance(100ms);
+  chain.requests.clear();
+  treat(head, Method::write, Leg::request, Fate::lose);
+  cut_all_power();
+  chain.scheduler.advance(2s);
+  expect_settled();
+  expect_everywhere("committed at the tail");
+  for (const Message& sent : chain.requests) EXPECT_TRUE(sent.call.payload.empty());
+}
+
+TEST_F(Replication, AVersionThatNeverLeftTheHeadIsSentWholeAfterACrash) {
+  finish(chain.write(0, "base of the chunk"));
+  treat(middle, Method::update, Leg::request, Fate::hold);
+  chain.write(0, "BASE");
+  chain.scheduler.advance(100ms);
+  treat(head, Method::write, Leg::request, Fate::lose);
+  chain.cut_power(head);
+  chain.scheduler.advance(2s);
+  expect_settled();
+  expect_everywhere("BASE of the chunk");
+}
+
+TEST_F(Replication, AFullSuccessorGivesEnospcAndTheChunkCanStillBeRemoved) {
+  chain.machine(tail).options().capacity_bytes = 8 * mib;
+  chain.cut_power(tail);
+  uint32_t index = 0;
+  Result<Epoch> written;
+  while (written && index < 64)
+    written = chain.await(chain.write(0, std::string(mib, 'x'), index++));
+  EXPECT_TRUE(fails_with(written, ENOSPC));
+  expect_everywhere("", index - 1);
+
+  finish(chain.cut(2, 0, 0));
+  chain.scheduler.advance(2s);
+  for (const size_t node : {head, middle, tail}) {
+    EXPECT_EQ(chain.machine(node).store().usage().used_bytes, 0);
+  }
+  finish(chain.write(0, "room again", 0, chain.grant(2)));
+}
+
+TEST_F(Replication, ACutShortensOneChunkAndRemovesTheRestOnEveryReplica) {
+  constexpr uint32_t chunks = 600;  // More than one listing.
+  for (uint32_t index = 0; index < chunks; ++index) finish(chain.write(0, "0123456789", index));
+  finish(chain.cut(2, 1, 4));
+  cut_all_power();
+  expect_everywhere("0123456789", 0, 2);
+  expect_everywhere("0123", 1, 2);
+  for (uint32_t index = 2; index < chunks; ++index) expect_everywhere("", index, 2);
+
+  finish(chain.write(8, "!", 1, chain.grant(2)));
+  expect_everywhere(std::string("0123\0\0\0\0!", 9), 1, 2);
+}
+
+TEST_F(Replication, AWriteFromBeforeACutIsRefused) {
+  finish(chain.cut(2, 0, 0));
+  EXPECT_TRUE(fails_with(chain.await(chain.write(0, "late", 5)), ESTALE));
+  expect_everywhere("", 5, 2);
+}
+
+TEST_F(Replication, AWriteFromBeforeACutIsStillRefusedOnceTheFenceIsForgotten) {
+  const client::GrantPtr old = chain.grant();
+  finish(chain.cut(2, 0, 0));
+  chain.scheduler.advance(3h);
+  ASSERT_EQ(chain.versions(head, raw(ChunkIndex::fence)).latest(), nullptr);
+  EXPECT_TRUE(fails_with(chain.await(chain.write(0, "late", 0, old)), ESTALE));
+}
+
+TEST_F(Replication, ACutCatchesAWriteThatIsStillOnItsWayToTheDisk) {
+  for (const size_t node : {head, middle, tail}) chain.machine(node).disk().max_delay = 50ms;
+  std::vector<MemoryChain::Future<Epoch>> writes;
+  MemoryChain::Future<> cut;
+  for (uint32_t index = 0; index < 200; ++index) {
+    writes.push_back(chain.write(0, "racing", index));
+    if (index == 100) cut = chain.cut(2, 0, 0);
+    chain.scheduler.advance(2ms);
+  }
+  finish(cut);
+  EXPECT_TRUE(chain.await(writes.front()));
+  EXPECT_TRUE(fails_with(chain.await(writes.back()), ESTALE));
+  for (uint32_t index = 0; index < writes.size(); ++index) expect_everywhere("", index, 2);
+}
+
+TEST_F(Replication, ARepeatedCutSparesWhatWasWrittenAfterIt) {
+  finish(chain.write(0, "before"));
+  finish(chain.cut(2, 0, 0));
+  finish(chain.write(0, "after", 0, chain.grant(2)));
+  finish(chain.cut(2, 0, 0));
+  expect_everywhere("after", 0, 2);
+}
+
+TEST_F(Replication, ADelayedUpdateDoesNotBringARemovedChunkBack) {
+  finish(chain.write(0, "ghost"));
+  const Message delayed = last_request(tail, Method::update);
+  finish(chain.cut(2, 0, 0));
+  finish(chain.resend(delayed));
+  expect_everywhere("", 0, 2);
+}
+
+TEST_F(Replication, AChunkTakenByACutIsNotAHoleToAnOlderReader) {
+  finish(chain.write(0, "data"));
+  finish(chain.cut(2, 0, 0));
+  for (const size_t node : {head, middle, tail}) {
+    EXPECT_TRUE(fails_with(chain.await(chain.read_at(node, 0, 1)), ESTALE));
+  }
+}
+
+TEST_F(Replication, DataDamagedOnTheWayInIsRefused) {
+  finish(chain.write(0, "good"));
+  for (const auto& [node, method] : {std::pair(head, Method::write), {tail, Method::update}}) {
+    Message damaged = last_request(node, method);
+    damaged.call.payload = Buffer::copy_of("evil");
+    EXPECT_TRUE(fails_with(chain.await(chain.resend(damaged)), EBADMSG, "checksum"));
+  }
+}
+
+TEST_F(Replication, ARequestForAnotherVersionOfTheChainIsRefused) {
+  finish(chain.write(0, "data"));
+  Message stale = last_request(head, Method::write);
+  auto request = must(wire::decode<wire::WriteRequestT>(stale.call.message.span()));
+  request.chain_version = ChainVersion{6};
+  stale.call.message = wire::encode(request);
+  EXPECT_TRUE(fails_with(chain.await(chain.resend(stale)), EREMCHG, "version 7"));
+}
+
+TEST_F(Replication, ReadsAreBatchedAndSpreadOverAllReplicas) {
+  finish(chain.write(0, std::string(mib, 'r')));
+  std::vector<MemoryChain::Future<std::string>> reads(90);
+  for (size_t i = 0; i < reads.size(); ++i) reads[i] = chain.read(i * 5000, 3000);
+  for (const auto& read : reads) EXPECT_EQ(finish(read), std::string(3000, 'r'));
+  EXPECT_EQ(count_requests(Method::read), 3);
+  for (const size_t node : {head, middle, tail})
+    EXPECT_EQ(chain.service(node).counters().reads, 30);
+}
+
+TEST_F(Replication, AReadOutlastsTheLossOfEveryReplica) {
+  finish(chain.write(0, "data"));
+  chain.fate = [](const Message&) { return Fate::lose; };
+  EXPECT_TRUE(fails_with(chain.await(chain.read(0, 4)), EIO, "gave up after 120 s"));
+  const auto read = chain.read(0, 4);
+  chain.scheduler.advance(100s);
+  chain.fate = [](const Message& sent) { return sent.to == middle ? Fate::deliver : Fate::lose; };
+  EXPECT_EQ(finish(read), "data");
+}
+
+// Writes from two clients, under lost messages and power cuts. Each chunk has one writer, so every
+// acknowledged write says exactly what the chunk must hold.
+TEST(ReplicationUnderFaults, ReplicasConvergeOnEveryAcknowledgedWrite) {
+  for (uint64_t seed = 1; seed <= 20; ++seed) {
+    SCOPED_TRACE(seed);
+    MemoryChain chain;
+    Random random(seed);
+    for (const size_t node : {head, middle, tail}) chain.machine(node).disk().max_delay = 2ms;
+    chain.fate = [&](const Message&) { return random.below(10) == 0 ? Fate::lose : Fate::deliver; };
+    std::array<std::string, 2> expected;
+    for (int step = 0; step < 40; ++step) {
+      const uint32_t index = random.below(2);
+      const uint32_t offset = random.below(20'000);
+      const std::string bytes(1 + random.below(9000), static_cast<char>('A' + step));
+      const auto write = chain.write(offset, bytes, index, nullptr, index);
+      chain.scheduler.advance(Duration(random.below(10'000'000)));
+      if (random.below(3) == 0) chain.cut_power(random.below(3));
+      must(chain.await(write));
+      expected[index].resize(std::max(expected[index].size(), offset + bytes.size()));
+      expected[index].replace(offset, bytes.size(), bytes);
+    }
+    chain.release_held();
+    chain.scheduler.advance(30s);
+    for (const size_t node : {head, middle, tail}) {
+      for (const uint32_t index : {0, 1}) {
+        EXPECT_EQ(chain.versions(node, index).pending, nullptr);
+        EXPECT_TRUE(must(chain.await(chain.read_at(node, index))) == expected[index]);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace spate::testing
