@@ -125,8 +125,7 @@ SPATE_API int64_t spate_pread(spate_file* file, void* buffer, size_t length, uin
 SPATE_API int64_t spate_pwrite(spate_file* file, const void* buffer, size_t length,
                                uint64_t offset);
 
-/* Brings the file's mtime up to date with the writes that have completed. Their bytes are durable
- * already. */
+/* Waits for the file's writes that are under way. Those that have completed are durable already. */
 SPATE_API int spate_fsync(spate_file* file);
 
 SPATE_API int spate_ftruncate(spate_file* file, uint64_t length);

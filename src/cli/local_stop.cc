@@ -47,10 +47,7 @@ Result<> stop_mount(const DataFolder& folder, const std::string& mount_point, If
   SPATE_TRY(signal_process(folder, name, SIGCONT));
   if (SPATE_TRY(folder.find_process(name)) && mounted_cluster(mount_point)) {
     const Result<> unmounted = fuse::unmount(mount_point, /*lazily=*/false);
-    if (unmounted) {
-      // It now flushes and ends by itself, which a signal could only cut short.
-      SPATE_TRY(await_end_or_kill(folder, name));
-    } else if (if_busy == IfBusy::refuse) {
+    if (!unmounted && if_busy == IfBusy::refuse) {
       if (unmounted.error().code != EBUSY) return fail(unmounted.error());
       return fail(EBUSY,
                   "{} is in use, so the cluster is still running; close its files, leave its "
@@ -58,6 +55,7 @@ Result<> stop_mount(const DataFolder& folder, const std::string& mount_point, If
                   mount_point);
     }
   }
+  // Unmounting does not end it while a bind mount remains. It flushes when signalled, too.
   SPATE_TRY(stop_processes(folder, {name}));
   if (mounted_cluster(mount_point) && is_stale_mount(mount_point)) {
     SPATE_TRY(fuse::unmount(mount_point, /*lazily=*/true));

@@ -44,7 +44,7 @@ Result<wire::LocalSettingsT> asked_settings(const UpFlags& flags, const DataFold
 Result<wire::LocalSettingsT> prepare(const DataFolder& folder, const wire::LocalSettingsT& asked) {
   const std::optional<wire::LocalSettingsT> saved = SPATE_TRY(folder.load_settings());
   const std::vector<std::string> running = SPATE_TRY(folder.running());
-  const wire::LocalSettingsT settings = SPATE_TRY(settle(asked, saved, !running.empty()));
+  wire::LocalSettingsT settings = SPATE_TRY(settle(asked, saved, !running.empty()));
   // A port is saved only once the meta server has bound it.
   wire::LocalSettingsT saving = settings;
   saving.port = saved ? saved->port : 0;

@@ -16,8 +16,7 @@ void BufferedFile::read(uint64_t offset, size_t size, Callback<Pieces> done) {
 }
 
 Result<> BufferedFile::write(std::optional<uint64_t> offset, std::span<const std::byte> bytes) {
-  SPATE_TRY(file_->write_behind().failure_since(failures_at_open_));
-  return file_->write_behind().write(offset, bytes);
+  return file_->write_behind().write(offset, bytes, failures_at_open_);
 }
 
 Result<> BufferedFile::flush() {

@@ -104,8 +104,12 @@ void ChunkWriter::send_first(const wire::ChunkKey& key, GrantPtr grant) {
 
 void ChunkWriter::finish_first(const wire::ChunkKey& key, Result<Epoch> result) {
   std::deque<Queued>& line = lines_.at(key);
-  Callback<Epoch> done = std::move(line.front().write.done);
-  line.pop_front();
+  std::vector<Callback<Epoch>> finished;
+  // The writes behind one that has given up share its fate, rather than each wait out a deadline.
+  do {
+    finished.push_back(std::move(line.front().write.done));
+    line.pop_front();
+  } while (!line.empty() && !result && result.error().code == EIO);
   if (line.empty()) {
     lines_.erase(key);
   } else {
@@ -113,7 +117,7 @@ void ChunkWriter::finish_first(const wire::ChunkKey& key, Result<Epoch> result) 
     if (result) line.front().retry = Retry(scheduler_.now(), deadline_);
     authorize_first(key, nullptr);
   }
-  done(std::move(result));
+  for (Callback<Epoch>& done : finished) done(result);
 }
 
 }  // namespace spate::client

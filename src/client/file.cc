@@ -173,18 +173,16 @@ void File::write(uint64_t offset, Buffer data, Callback<> done) {
   };
   const auto writing = std::make_shared<Writing>(shared_from_this(), std::move(done));
   writing->join.expect(offset, data.size(), chunk_bytes_);
-  const uint64_t write_end = offset + data.size();
 
   for_each_chunk(offset, data, chunk_bytes_, [&](uint64_t start, const Buffer& piece) {
     writing->last_ticket = state_->begin_write();
     store(start, piece,
-          [state = state_, writing, write_end, ticket = writing->last_ticket,
+          [state = state_, writing, ticket = writing->last_ticket,
            end = start + piece.size()](Result<Epoch> epoch) {
             state->finish_write(ticket, {epoch.value_or(Epoch::none), epoch ? end : 0});
             if (!writing->join.add(epoch)) return;
-            if (!writing->join.outcome() || state->is_published(write_end)) {
-              return writing->finish(writing->join.outcome());
-            }
+            if (!writing->join.outcome()) return writing->finish(writing->join.outcome());
+            // Even an overwrite is published, since that is what makes mounts drop their caches.
             state->when_published(writing->last_ticket,
                                   [writing](Result<> result) { writing->finish(result); });
           });

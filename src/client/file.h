@@ -30,7 +30,7 @@ class File : public std::enable_shared_from_this<File> {
   void read(uint64_t offset, Buffer into, Callback<size_t> done);
 
   // Writes straight from the caller's memory. By success the bytes are on stable storage on every
-  // replica, and the file's length covers them. EFBIG past the largest size of a file.
+  // replica, and the file's length and mtime reflect them. EFBIG past the largest size of a file.
   void write(uint64_t offset, Buffer data, Callback<> done);
 
   // Blocks until every write begun is over, buffered ones too, and the file's length and mtime

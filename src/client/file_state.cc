@@ -149,11 +149,6 @@ FileState::Ticket FileState::last_ticket() const {
   return order_.issued();
 }
 
-bool FileState::is_published(uint64_t end) const {
-  const std::lock_guard lock(mutex_);
-  return end <= inode_.length;
-}
-
 void FileState::when_finished(Ticket ticket, Callback<> done) {
   std::unique_lock lock(mutex_);
   finish_waiters_.emplace(ticket, std::move(done));

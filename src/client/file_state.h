@@ -47,7 +47,6 @@ class FileState : public std::enable_shared_from_this<FileState> {
   void break_promise(Ticket ticket);
 
   Ticket last_ticket() const;
-  bool is_published(uint64_t end) const;
   // Calls back once every write up to `ticket` has finished; or, further, is published.
   void when_finished(Ticket ticket, Callback<> done);
   void when_published(Ticket ticket, Callback<> done);

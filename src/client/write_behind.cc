@@ -19,13 +19,15 @@ constexpr Duration publish_delay = 1s;
 
 }  // namespace
 
-Result<> WriteBehind::write(std::optional<uint64_t> offset, std::span<const std::byte> bytes) {
+Result<> WriteBehind::write(std::optional<uint64_t> offset, std::span<const std::byte> bytes,
+                            uint64_t known_failures) {
   const std::lock_guard writer(writer_mutex_);
+  SPATE_TRY(failure_since(known_failures));
   uint64_t position = offset ? *offset : file_.state().view_for_reading().length;
   SPATE_TRY(file_.check_write(position, bytes.size()));
   while (!bytes.empty()) {
     size_t taken = add_to_filling(position, bytes);
-    if (taken == 0) taken = start_segment(position, bytes);
+    if (taken == 0) taken = SPATE_TRY(start_segment(position, bytes, known_failures));
     bytes = bytes.subspan(taken);
     position += taken;
     last_end_ = position;
@@ -52,7 +54,8 @@ size_t WriteBehind::add_to_filling(uint64_t offset, std::span<const std::byte> b
   return taken;
 }
 
-size_t WriteBehind::start_segment(uint64_t offset, std::span<const std::byte> bytes) {
+Result<size_t> WriteBehind::start_segment(uint64_t offset, std::span<const std::byte> bytes,
+                                          uint64_t known_failures) {
   const size_t boundary = std::min<size_t>(file_.chunk_bytes(), max_segment_bytes);
   size_t capacity = boundary - offset % boundary;
   if (offset == 0 || offset != last_end_) {
@@ -67,6 +70,8 @@ size_t WriteBehind::start_segment(uint64_t offset, std::span<const std::byte> by
   std::memcpy(segment.memory.data(), bytes.data(), taken);
 
   lock.lock();
+  // After a failure during the wait, these bytes would extend the length over the lost ones.
+  if (failure_count_ != known_failures) return fail(last_failure_);
   segment.ticket = file_.state().begin_write();
   file_.state().promise_length(offset + taken);
   const uint64_t chunk = offset / file_.chunk_bytes();

@@ -18,7 +18,9 @@ class WriteBehind {
   explicit WriteBehind(File& file) : file_(file) {}
 
   // Copies the bytes, waiting for memory if need be. Without an offset they go at the file's end.
-  Result<> write(std::optional<uint64_t> offset, std::span<const std::byte> bytes);
+  // Stops with the error of any failure past the count `known_failures`.
+  Result<> write(std::optional<uint64_t> offset, std::span<const std::byte> bytes,
+                 uint64_t known_failures);
 
   // Sends the buffers still being filled, and returns a ticket that covers every write so far.
   FileState::Ticket send_all();
@@ -41,7 +43,8 @@ class WriteBehind {
   using Segments = std::map<uint64_t, Segment>;  // By chunk.
 
   size_t add_to_filling(uint64_t offset, std::span<const std::byte> bytes);
-  size_t start_segment(uint64_t offset, std::span<const std::byte> bytes);
+  Result<size_t> start_segment(uint64_t offset, std::span<const std::byte> bytes,
+                               uint64_t known_failures);
   void send_filling(Segments::iterator segment);
   void send_all_locked();
   void send(Segment segment);

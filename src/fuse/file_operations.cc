@@ -43,28 +43,15 @@ void confirm_discard(Mount& mount, fuse_ino_t inode, FileHandle& handle) {
   mount.kernel_cache.on_pages_discarded(InodeId{inode}, handle.discarding_for.exchange(0));
 }
 
-// The kernel came to the inode by a cached name, which another client may since have removed or
-// replaced. On ESTALE it looks the name up and opens again, but only once. By then the name was
-// good during this very call, or the caller came through /proc/self/fd.
-Result<> revalidate_name(Mount& mount, pid_t thread, const Result<FilePtr>& file) {
-  constexpr size_t max_reopening = 4096;  // A thread whose look-up finds nothing never comes back.
-  const bool nameless = file ? (*file)->inode().links == 0 : file.error().code == ESTALE;
-  const std::lock_guard lock(mount.mutex);
-  if (mount.reopening.erase(thread) == 0 && nameless) {
-    if (mount.reopening.size() == max_reopening) mount.reopening.clear();
-    mount.reopening.insert(thread);
-    return fail(ESTALE, "the name is out of date");
-  }
-  if (!file) return fail(file.error());
-  return {};
-}
-
 void on_open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* info) {
   Mount& mount = mount_of(request);
   const Result<FilePtr> file =
       mount.client.open(caller_of(request), {InodeId{inode}}, access_of(*info));
-  const Result<> valid = revalidate_name(mount, fuse_req_ctx(request)->pid, file);
-  if (!valid) return reply_error(request, valid.error());
+  const bool has_name = file ? (*file)->inode().links > 0 : file.error().code != ESTALE;
+  if (!mount.reopenings.admit(fuse_req_ctx(request)->pid, InodeId{inode}, has_name)) {
+    return reply_error(request, {ESTALE});
+  }
+  if (!file) return reply_error(request, file.error());
   add_handle(mount, *file, (*file)->inode(), *info);
   if (fuse_reply_open(request, info) != 0) mount.files.take(*info);
 }
@@ -130,26 +117,33 @@ void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
 
 void on_write(fuse_req_t request, fuse_ino_t inode, const char* data, size_t size, off_t offset,
               fuse_file_info* info) {
+  Mount& mount = mount_of(request);
   FileHandle& handle = handle_of(info);
   const bool append = handle.appending && (info->flags & O_APPEND) != 0;
   Result<> written = handle.file.write(append ? std::nullopt : std::optional<uint64_t>(offset),
                                        std::as_bytes(std::span(data, size)));
-  if (handle.appending) {
-    // For writes that bypass its cache, the kernel does neither of these (the first, before 6.6).
-    fuse_lowlevel_notify_inval_inode(mount_of(request).session, inode, offset, 0);
-    if (written && (info->flags & O_DSYNC) != 0) written = handle.file.flush();
+  if (handle.appending && !mount.direct_writes_discard_pages) {
+    fuse_lowlevel_notify_inval_inode(mount.session, inode, offset, 0);
   }
+  // The kernel sends no fsync after a write that bypasses its cache.
+  if (written && handle.appending && (info->flags & O_DSYNC) != 0) written = handle.file.flush();
   if (!written) return reply_error(request, written.error());
   fuse_reply_write(request, size);
 }
 
-void on_flush(fuse_req_t request, fuse_ino_t, fuse_file_info* info) {
-  FileHandle& handle = handle_of(info);
-  reply_status(request, handle.writable ? handle.file.flush() : Result<>());
+void flush_and_reply(fuse_req_t request, fuse_ino_t inode, FileHandle& handle) {
+  const Result<> flushed = handle.file.flush();
+  if (!flushed) mount_of(request).kernel_cache.on_lost_write(InodeId{inode});
+  reply_status(request, flushed);
 }
 
-void on_fsync(fuse_req_t request, fuse_ino_t, int, fuse_file_info* info) {
-  reply_status(request, handle_of(info).file.flush());
+void on_flush(fuse_req_t request, fuse_ino_t inode, fuse_file_info* info) {
+  FileHandle& handle = handle_of(info);
+  handle.writable ? flush_and_reply(request, inode, handle) : reply_status(request, {});
+}
+
+void on_fsync(fuse_req_t request, fuse_ino_t inode, int, fuse_file_info* info) {
+  flush_and_reply(request, inode, handle_of(info));
 }
 
 // Pages of a shared mapping can be written after the last close().
@@ -157,7 +151,7 @@ void on_release(fuse_req_t request, fuse_ino_t inode, fuse_file_info* info) {
   Mount& mount = mount_of(request);
   const std::unique_ptr<FileHandle> handle = mount.files.take(*info);
   confirm_discard(mount, inode, *handle);
-  reply_status(request, handle->writable ? handle->file.flush() : Result<>());
+  on_flush(request, inode, info);
 }
 
 }  // namespace

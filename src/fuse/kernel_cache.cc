@@ -29,6 +29,13 @@ void KernelCache::on_forget(InodeId inode, uint64_t lookups) {
   if (found->second.lookups == 0) entries_.erase(found);
 }
 
+void KernelCache::on_lost_write(InodeId inode) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = entries_.find(inode); found != entries_.end()) {
+    found->second.attributes_version = found->second.pages_version = 0;
+  }
+}
+
 KernelCache::Staleness KernelCache::on_open(const wire::InodeT& inode) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(inode.id);

@@ -20,6 +20,8 @@ class KernelCache {
   void on_lookup(const wire::InodeT& inode);
   void on_attributes(const wire::InodeT& inode);
   void on_forget(InodeId inode, uint64_t lookups);
+  // The kernel holds bytes, and perhaps a length, that were never stored.
+  void on_lost_write(InodeId inode);
 
   // What must be discarded before the opener sees the file as `inode` has it. That takes time,
   // during which other opens must not trust the cache, so each is reported when it is done.

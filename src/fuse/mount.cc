@@ -24,7 +24,8 @@ constexpr unsigned max_threads = 64;
 constexpr unsigned max_background_requests = 128;
 constexpr unsigned max_request_bytes = 1 * mib;
 
-void on_init(void*, fuse_conn_info* connection) {
+void on_init(void* mount, fuse_conn_info* connection) {
+  static_cast<Mount*>(mount)->direct_writes_discard_pages = connection->proto_minor >= 39;
   connection->max_write = max_request_bytes;
   connection->max_background = max_background_requests;
   connection->congestion_threshold = max_background_requests;

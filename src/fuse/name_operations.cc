@@ -27,7 +27,12 @@ void reply_attributes(fuse_req_t request, const Result<wire::InodeT>& inode) {
 }
 
 void on_lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
-  reply_entry(request, client_of(request).stat(caller_of(request), {InodeId{parent}, name}, false));
+  const auto found = client_of(request).stat(caller_of(request), {InodeId{parent}, name}, false);
+  if (!found || found->kind == wire::FileKind::file) {
+    mount_of(request).reopenings.on_lookup(fuse_req_ctx(request)->pid,
+                                           found ? found->id : InodeId::none);
+  }
+  reply_entry(request, found);
 }
 
 void on_forget(fuse_req_t request, fuse_ino_t inode, uint64_t lookups) {

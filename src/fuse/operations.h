@@ -3,7 +3,6 @@
 #pragma once
 
 #include <atomic>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -12,6 +11,7 @@
 #include "fuse/handle_table.h"
 #include "fuse/kernel_cache.h"
 #include "fuse/libfuse.h"
+#include "fuse/reopenings.h"
 
 namespace spate::fuse {
 
@@ -39,9 +39,9 @@ struct Mount {
   HandleTable<FileHandle> files;
   HandleTable<DirectoryHandle> directories;
   std::atomic<size_t> reads_under_way = 0;
-
-  std::mutex mutex;
-  std::set<pid_t> reopening;  // Threads whose last open was sent back to look its name up again.
+  Reopenings reopenings;
+  // Before Linux 6.6, a write that bypasses the page cache leaves stale pages in it.
+  bool direct_writes_discard_pages = false;
 };
 
 void add_name_operations(fuse_lowlevel_ops& operations);

@@ -16,6 +16,15 @@ constexpr size_t max_pieces_per_transfer = 256;
 // So that a fast peer cannot keep the loop from its other sockets and its disk.
 constexpr int max_reads_per_turn = 4;
 
+bool is_within_host(int socket) {
+  asio::ip::tcp::endpoint ours;
+  asio::ip::tcp::endpoint theirs;
+  auto size = static_cast<socklen_t>(ours.capacity());
+  return getsockname(socket, ours.data(), &size) == 0 &&
+         getpeername(socket, theirs.data(), &size) == 0 &&
+         (theirs.address().is_loopback() || theirs.address() == ours.address());
+}
+
 void tune(int socket) {
   const auto set = [socket](int level, int option, int value) {
     setsockopt(socket, level, option, &value, sizeof value);
@@ -26,6 +35,11 @@ void tune(int socket) {
   set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
   set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
   set(IPPROTO_TCP, TCP_KEEPCNT, 6);
+  // There is no network to congest, and pacing, as BBR does it, costs a quarter of the CPU time.
+  constexpr std::string_view unpaced = "reno";
+  if (is_within_host(socket)) {
+    setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
+  }
 }
 
 class Pieces {

@@ -9,6 +9,7 @@ import subprocess
 from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint32, c_uint64, c_void_p, sizeof
 
 import pytest
+
 from cluster import BUILD
 
 READ, WRITE, CREATE, NO_REPLACE = 0x01, 0x02, 0x04, 0x40
@@ -133,6 +134,15 @@ def test_a_queue_takes_what_fits_and_holds_its_files_until_reaped(api, client, p
     assert reap(api, queue, 2) == {WRITE: (10, None), READ: refusal}
     assert submit(api, queue, write) == 1
     assert api.spate_queue_destroy(queue) == 0
+    assert api.spate_close(file) == 0
+
+
+def test_an_overwrite_reaches_a_mounts_cache_without_a_close(api, client, path, a):
+    (a / "name").write_bytes(b"old")
+    assert (a / "name").read_bytes() == b"old"
+    file = make(api.spate_open, client, path, WRITE, 0)
+    assert api.spate_pwrite(file, b"new", 3, 0) == 3
+    assert (a / "name").read_bytes() == b"new"
     assert api.spate_close(file) == 0
 
 

@@ -5,6 +5,7 @@ import socket
 import subprocess
 
 import pytest
+
 from cluster import SPATE, end_process, is_mounted, noise, wait_until
 
 
@@ -58,6 +59,15 @@ def test_down_refuses_while_the_mount_is_in_use(cluster, a):
     assert cluster.run("cat", "spate:///file").stdout == b"unharmed"
 
 
+def test_down_stops_a_mount_that_is_also_bound_elsewhere(cluster, a, scratch):
+    (scratch / "bound").mkdir()
+    subprocess.run(["mount", "--bind", a, scratch / "bound"], check=True)
+    try:
+        assert b"killed" not in cluster.run("down", "--data", cluster.data).stderr
+    finally:
+        subprocess.run(["umount", "--lazy", scratch / "bound"], check=True)
+
+
 def test_a_busy_port_is_named(new_cluster):
     cluster = new_cluster()
     with socket.create_server(("127.0.0.1", 0)) as holder:
@@ -92,7 +102,11 @@ def test_folders_in_use_or_of_something_else_are_refused_and_left_whole(new_clus
     foreign = scratch / "foreign"
     foreign.mkdir()
     (foreign / "thesis").touch()
-    for words in [("up", ours.a, "--data"), ("storage", *listen, "--disk"), ("meta", *listen, "--store")]:
+    for words in [
+        ("up", ours.a, "--data"),
+        ("storage", *listen, "--disk"),
+        ("meta", *listen, "--store"),
+    ]:
         assert str(foreign) in ours.error_of(*words, foreign)
     assert os.listdir(foreign) == ["thesis"]
 

@@ -7,6 +7,7 @@ import signal
 import threading
 
 import pytest
+
 from cluster import MIB, describe_tree, digest, end_process, noise, wait_until
 
 TREE = os.environ.get("SPATE_TEST_TREE", "/usr/include/linux")

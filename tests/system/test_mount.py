@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+
 from cluster import KIB, MIB, describe_tree, noise, wait_until
 
 
@@ -131,13 +132,16 @@ def test_an_open_always_finds_one_whole_version_of_a_file_that_is_being_replaced
 
 
 def test_creating_a_name_that_another_mount_just_removed_makes_a_new_file(a, b):
-    (a / "name").write_text("first")
-    with open(a / "name") as first:
-        (b / "name").stat()
-        (a / "name").unlink()
-        (b / "name").write_text("second")
+    names = ["x", "y", "z"]
+    for name in names:
+        (b / name).write_text("first")
+    with open(a / "x") as first:
+        for name in names:
+            (a / name).unlink()
+        for name in names:
+            (b / name).write_text("second")
         assert first.read() == "first"
-    assert (a / "name").read_text() == "second"
+    assert [(a / name).read_text() for name in names] == ["second"] * 3
 
 
 def test_an_open_file_outlives_its_name_and_its_space_returns_after_the_close(cluster, a, b):

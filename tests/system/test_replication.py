@@ -8,6 +8,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from cluster import KIB, MIB, SPATE, end_process, noise, wait_until
 
 
@@ -115,7 +116,9 @@ def test_calls_wait_out_an_outage(cluster, a, b, role):
     victims = cluster.nodes(role)
     # Started now, because a child would inherit the open file and wait in closing it.
     up = [SPATE, "up", a, "--data", cluster.data, "--detach"]
-    restart = subprocess.Popen(["sh", "-c", 'read -r _ && exec "$@"', "sh", *up], stdin=subprocess.PIPE)
+    restart = subprocess.Popen(
+        ["sh", "-c", 'read -r _ && exec "$@"', "sh", *up], stdin=subprocess.PIPE
+    )
     with restart, open(b / "new", "wb", buffering=0) as new, ThreadPoolExecutor() as pool:
         for node in victims:
             end_process(node["pid"])
@@ -131,15 +134,21 @@ def test_calls_wait_out_an_outage(cluster, a, b, role):
 def test_past_the_deadline_calls_give_eio_and_later_ones_work(cluster, a):
     b = cluster.mount("b", "--deadline", "1s")
     (a / "old").write_bytes(b"old")
+    (b / "cached").write_bytes(bytes(4 * KIB))
     for node in cluster.nodes():
         end_process(node["pid"])
-    for call in [(b / "old").read_bytes, lambda: (b / "new").write_bytes(b"lost")]:
+    for call in [
+        (b / "old").read_bytes,
+        lambda: (b / "new").write_bytes(noise(40 * MIB)),
+        lambda: overwrite(b / "cached", noise(4 * KIB)),
+    ]:
         with pytest.raises(OSError) as failure:
             call()
         assert failure.value.errno == errno.EIO
 
     cluster.up()
     assert (a / "new").read_bytes() == b""
+    assert (b / "cached").read_bytes() == bytes(4 * KIB)
     assert (b / "old").read_bytes() == b"old"
     (b / "new").write_bytes(b"kept")
     assert (a / "new").read_bytes() == b"kept"
@@ -179,7 +188,8 @@ def test_roles_started_by_hand_form_a_cluster_with_several_disks_a_node(new_clus
         disks = [cluster.folder / f"disk-{node}-{number}" for number in range(2)]
         cluster.spawn("storage", "--listen", "127.0.0.1:0", *flags, "--disk", *disks)
     cluster.spawn("meta", "--store", cluster.folder / "meta", "--listen", "127.0.0.1:7533")
-    wait_until(lambda: b'"healthy": true' in cluster.run("status", "--json", check=False).stdout)
+    wait_until(lambda: cluster.run("status", check=False).returncode == 0)
+    wait_until(lambda: cluster.status()["healthy"])
 
     mount = cluster.mount("b", "--io-threads", "3")
     (mount / "file").write_bytes(noise(40 * MIB + 1))

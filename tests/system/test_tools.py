@@ -6,6 +6,7 @@ import random
 import subprocess
 
 import pytest
+
 from cluster import SPATE
 
 ODD_NAMES = [b"new\nline", b"100%20", b"\xff\xfe", b"-r", b'a "b" \\', b"n" * 255]

@@ -126,7 +126,8 @@ TEST_F(Replication, AWriteIsNotAcknowledgedWhileAReplicaIsUnreachable) {
 TEST_F(Replication, AWriteGivesEioAtTheDeadlineAndLaterOnesWork) {
   treat(head, Method::write, Leg::request, Fate::lose);
   const TimePoint start = chain.scheduler.now();
-  EXPECT_TRUE(fails_with(chain.await(chain.write(0, "lost")), EIO, "the connection broke"));
+  chain.write(0, "lost");
+  EXPECT_TRUE(fails_with(chain.await(chain.write(0, "behind it")), EIO, "the connection broke"));
   EXPECT_EQ(chain.scheduler.now() - start, MemoryChain::deadline);
   chain.release_held();
   finish(chain.write(0, "kept"));
