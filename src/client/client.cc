@@ -21,6 +21,10 @@ Request request_for(const wire::CallerT& caller, Location location, Request requ
 Result<> check(const Options& options) {
   if (options.meta_addresses.empty()) return fail(EINVAL, "no meta server is named");
   if (options.deadline <= 0s) return fail(EINVAL, "the deadline must be above zero");
+  if (options.deadline > wire::max_client_deadline) {
+    return fail(EINVAL, "the deadline may be {:g} s at most, or a retried change could apply twice",
+                to_seconds(wire::max_client_deadline));
+  }
   if (options.memory_bytes < min_memory_bytes) {
     return fail(EINVAL, "a client needs {} of memory or more", format_size(min_memory_bytes));
   }
@@ -66,6 +70,17 @@ struct Client::Parts : Context {
     }
     if (!chains) return fail(EIO, "{}", chains.error().message);
     return chains;
+  }
+
+  Result<std::shared_ptr<File>> open(wire::OpenRequestT request) {
+    const wire::OpenReplyT reply =
+        SPATE_TRY(request.create || request.truncate ? session.change(request)
+                                                     : session.call_and_wait(request));
+    std::vector<ChainId> chains = SPATE_TRY(stripe_of(reply.inode->layout));
+    std::shared_ptr<File> file = SPATE_TRY(files.find_or_add(
+        reply.inode->id, [&] { return std::make_shared<File>(*this, reply, std::move(chains)); }));
+    file->state().observe(reply);
+    return file;
   }
 
   Result<wire::InodeT> make(wire::MakeRequestT request) {
@@ -159,15 +174,9 @@ Result<std::shared_ptr<File>> Client::open(const wire::CallerT& caller, Location
   request.exclusive = options.exclusive;
   request.truncate = options.truncate;
   request.mode = options.mode;
-  Session& session = parts_->session;
-  const wire::OpenReplyT reply =
-      SPATE_TRY(options.create || options.truncate ? session.change(request)
-                                                   : session.call_and_wait(request));
-
-  std::vector<ChainId> chains = SPATE_TRY(parts_->stripe_of(reply.inode->layout));
-  std::shared_ptr<File> file = SPATE_TRY(parts_->files.find_or_add(
-      reply.inode->id, [&] { return std::make_shared<File>(*parts_, reply, std::move(chains)); }));
-  file->state().observe(reply);
+  const uint64_t ticket = parts_->session.begin_open();
+  Result<std::shared_ptr<File>> file = parts_->open(std::move(request));
+  parts_->session.end_open(ticket);
   return file;
 }
 

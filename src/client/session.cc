@@ -1,5 +1,7 @@
 #include "client/session.h"
 
+#include <cerrno>
+
 #include "base/log.h"
 #include "io/tcp_network.h"
 
@@ -10,6 +12,9 @@ constexpr Duration request_timeout = 15s;
 constexpr Duration control_timeout = 4s;
 constexpr Duration farewell_timeout = 500ms;
 constexpr Duration min_refresh_interval = 50ms;
+constexpr Duration max_lateness = 10min;
+
+static_assert(wire::max_client_deadline + max_lateness < wire::outcome_retention);
 
 }  // namespace
 
@@ -57,22 +62,27 @@ void Session::leave_server(size_t position) {
   if (server_position_ == position) ++server_position_;
 }
 
-void Session::send(io::Lane lane, io::Call call, Retry retry, Callback<io::Reply> done) {
+void Session::send(io::Lane lane, io::Call call, Retry retry, WallTime send_by,
+                   Callback<io::Reply> done) {
+  if (loop_.wall_time() > send_by) {
+    return done(fail(EIO, "gave up long past the deadline; the change may have been made"));
+  }
   call.timeout = retry.attempt_timeout(loop_.now(), request_timeout);
-  network_->call(
-      address(), lane, call,
-      [this, lane, call, retry, position = server_position_,
-       done = std::move(done)](Result<io::Reply> reply) mutable {
-        if (reply) return done(std::move(reply));
-        if (!io::is_transient(reply.error())) return done(fail(for_application(reply.error())));
-        leave_server(position);
-        const Result<Duration> pause = retry.pause_after(reply.error(), loop_.now(), random_);
-        if (!pause) return done(fail(pause.error()));
-        loop_.post_after(
-            *pause, [this, lane, call = std::move(call), retry, done = std::move(done)]() mutable {
-              send(lane, std::move(call), retry, std::move(done));
-            });
-      });
+  network_->call(address(), lane, call,
+                 [this, lane, call, retry, send_by, position = server_position_,
+                  done = std::move(done)](Result<io::Reply> reply) mutable {
+                   if (reply) return done(std::move(reply));
+                   if (!io::is_transient(reply.error()))
+                     return done(fail(for_application(reply.error())));
+                   leave_server(position);
+                   const Result<Duration> pause =
+                       retry.pause_after(reply.error(), loop_.now(), random_);
+                   if (!pause) return done(fail(pause.error()));
+                   loop_.post_after(*pause, [this, lane, call = std::move(call), retry, send_by,
+                                             done = std::move(done)]() mutable {
+                     send(lane, std::move(call), retry, send_by, std::move(done));
+                   });
+                 });
 }
 
 template <class Request>
@@ -85,6 +95,12 @@ void Session::send_once(const Request& request, Duration timeout,
            });
 }
 
+// A process that was stopped for hours must not resend a change whose outcome the servers may have
+// forgotten. This goes by the wall clock, since the steady one stands still while a machine sleeps.
+WallTime Session::last_time_to_send_change() const {
+  return loop_.wall_time() + options_.deadline + max_lateness;
+}
+
 uint64_t Session::begin_change() {
   const std::lock_guard lock(mutex_);
   outstanding_.insert(next_sequence_);
@@ -94,6 +110,17 @@ uint64_t Session::begin_change() {
 void Session::end_change(uint64_t sequence) {
   const std::lock_guard lock(mutex_);
   outstanding_.erase(sequence);
+}
+
+uint64_t Session::begin_open() {
+  const std::lock_guard lock(mutex_);
+  opening_.insert(next_open_);
+  return next_open_++;
+}
+
+void Session::end_open(uint64_t ticket) {
+  const std::lock_guard lock(mutex_);
+  opening_.erase(ticket);
 }
 
 cluster::RoutingPtr Session::routing() const {
@@ -144,7 +171,18 @@ wire::LeaseRequestT Session::lease_request() {
   request.release = leaving_;
   const std::lock_guard lock(mutex_);
   request.settled_below = outstanding_.empty() ? next_sequence_ : *outstanding_.begin();
+  // The reclaimer takes a list to cover every open made before the previous renewal was stored,
+  // which for an unanswered one may be yet to come. The list is read after this, so an open that
+  // ends meanwhile is in it.
+  request.provisional =
+      !last_renewal_answered_ || (!opening_.empty() && *opening_.begin() < first_recent_open_);
   return request;
+}
+
+void Session::note_renewal_ended(bool answered) {
+  last_renewal_answered_ = answered;
+  const std::lock_guard lock(mutex_);
+  first_recent_open_ = next_open_;
 }
 
 void Session::renew_lease(Callback<> done) {
@@ -158,6 +196,7 @@ void Session::renew_lease(Callback<> done) {
   send_once(request, control_timeout,
             [this, renewal = request.renewal,
              done = std::move(done)](Result<wire::LeaseReplyT> reply) mutable {
+              note_renewal_ended(reply.has_value());
               if (!reply) return done(fail(reply.error()));
               if (listed_at_renewal_ == 0) listed_at_renewal_ = renewal;
               if (reply->needs_open_files) listed_at_renewal_ = 0;

@@ -38,9 +38,13 @@ class Session final : public RoutingSource {
   template <class Request>
   void call(const Request& request, Callback<wire::ReplyTo<Request>> done,
             io::Lane lane = io::Lane::metadata) {
-    loop_.post([this, lane, call = io::make_call(request, {}),
+    WallTime send_by = WallTime::max();
+    if constexpr (requires { request.id; }) {
+      if (request.id.client() != ClientId::none) send_by = last_time_to_send_change();
+    }
+    loop_.post([this, lane, send_by, call = io::make_call(request, {}),
                 done = io::decoding(std::move(done))]() mutable {
-      send(lane, std::move(call), Retry(loop_.now(), options_.deadline), std::move(done));
+      send(lane, std::move(call), Retry(loop_.now(), options_.deadline), send_by, std::move(done));
     });
   }
 
@@ -60,13 +64,19 @@ class Session final : public RoutingSource {
     return reply;
   }
 
+  // These bracket an open, from before its request until its file is in the table, so that the
+  // file is not reclaimed in between.
+  uint64_t begin_open();
+  void end_open(uint64_t ticket);
+
  private:
   const std::string& address() const;
-  void send(io::Lane lane, io::Call call, Retry retry, Callback<io::Reply> done);
+  void send(io::Lane lane, io::Call call, Retry retry, WallTime send_by, Callback<io::Reply> done);
   template <class Request>
   void send_once(const Request& request, Duration timeout, Callback<wire::ReplyTo<Request>> done);
   void leave_server(size_t position);
 
+  WallTime last_time_to_send_change() const;
   uint64_t begin_change();
   void end_change(uint64_t sequence);
 
@@ -74,6 +84,7 @@ class Session final : public RoutingSource {
   void install(wire::RoutingReplyT reply);
   void poll_routing(Callback<> done);
   wire::LeaseRequestT lease_request();
+  void note_renewal_ended(bool answered);
   void renew_lease(Callback<> done);
   void keep_lease();
 
@@ -89,11 +100,16 @@ class Session final : public RoutingSource {
   cluster::RoutingPtr routing_ = std::make_shared<cluster::Routing>();
   uint64_t next_sequence_ = 1;
   std::set<uint64_t> outstanding_;
+  uint64_t next_open_ = 0;
+  std::set<uint64_t> opening_;
 
   // Owned by the loop.
   Random random_{raw(id_)};
   size_t server_position_ = 0;
   uint64_t last_renewal_ = 0;
+  bool last_renewal_answered_ = true;
+  // Opens with a lower ticket began before the last renewal ended.
+  uint64_t first_recent_open_ = 0;
   // The renewal whose list of open files the server has, and the table's version when it was made.
   uint64_t listed_at_renewal_ = 0;
   uint64_t listed_version_ = 0;

@@ -15,10 +15,12 @@ Result<> check_awaited(kv::Transaction& transaction, const wire::RequestId& id) 
   // A snapshot read, or every renewal would conflict with every request. A renewal that settles
   // this very request clears the key of its outcome, and conflicts through that.
   auto lease = SPATE_TRY(read_lease(transaction, id.client(), kv::Read::snapshot));
-  if (!lease) {
-    // Outcomes go when a lease expires, so a client without one is given one.
-    lease = SPATE_TRY(read_lease(transaction, id.client(), kv::Read::serializable));
-    if (!lease) write_lease(transaction, id.client(), lease.emplace());
+  if (!lease || lease->expired) {
+    // Outcomes go a set time after their lease expires, so a new one needs a live lease.
+    lease =
+        SPATE_TRY(read_lease(transaction, id.client(), kv::Read::serializable)).value_or(Lease{});
+    lease->expired = false;
+    write_lease(transaction, id.client(), *lease);
   }
   if (lease->released || id.sequence() < lease->settled_below) {
     return fail(EALREADY, "request {} came after its client had stopped waiting", id.sequence());

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "cluster/routing.h"
@@ -17,13 +18,15 @@ using GetRouting = std::function<cluster::RoutingPtr()>;
 // At most wire::max_cuts_per_request for a chain.
 using CutsByChain = std::map<ChainId, std::vector<wire::Cut>>;
 using FailedChains = std::map<ChainId, Error>;
+using FailedCuts = std::map<std::pair<ChainId, InodeId>, Error>;
 
 // Thread-safe.
 class Cutter {
  public:
   virtual ~Cutter() = default;
   // Sends to all the chains at once, and blocks for a few seconds at most. Every replica of a
-  // chain that is not in the result has made its cuts.
+  // chain that is not in the result has made its cuts. ETIMEDOUT means that the chain is out of
+  // reach; any other error may be the fault of a single cut.
   virtual FailedChains cut(const CutsByChain& cuts) = 0;
 };
 
@@ -34,7 +37,11 @@ Result<std::vector<ChainId>> reached_chains(const wire::InodeT& file,
 // When a grant issued at `now` expires, and so for how long a fence raised at `now` must stand.
 constexpr int64_t grant_expiry_s(WallTime now) { return unix_seconds(now + wire::grant_lifetime); }
 
-// Succeeds if no chain failed; otherwise EAGAIN, with the first cause.
-Result<> check_all_cut(const FailedChains& failures);
+// Makes every cut that can be made. A batch that a chain refuses is halved until the cuts at fault
+// stand alone; a chain that is out of reach is not asked again.
+FailedCuts cut_all_possible(Cutter& cutter, const CutsByChain& cuts);
+
+// Succeeds if no cut failed; otherwise EAGAIN, with the first cause.
+Result<> check_all_cut(const FailedCuts& failures);
 
 }  // namespace spate::meta

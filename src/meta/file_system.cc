@@ -53,24 +53,35 @@ Inode make_root(int64_t now_ns, uint32_t uid, uint32_t gid) {
   root.uid = uid;
   root.gid = gid;
   root.links = 2;
+  root.data_version = 1;
   root.atime_ns = root.mtime_ns = root.ctime_ns = now_ns;
   root.layout = wire::Layout(/*seed=*/0, cluster::default_chunk_bytes, ChainTableId::standard,
                              /*table_size=*/0, cluster::default_stripe_width);
   return root;
 }
 
+Result<bool> is_formatted(kv::Transaction& transaction) {
+  const auto format = SPATE_TRY(
+      read_record<wire::NamespaceFormatT>(transaction, keys::format(), "the file system"));
+  if (format && format->version > namespace_format) {
+    return fail(EPROTONOSUPPORT,
+                "the file system is in format {}, but this spate reads up to {}; upgrade it",
+                format->version, namespace_format);
+  }
+  return format.has_value();
+}
+
 }  // namespace
+
+Result<> check_format(kv::Store& store) {
+  SPATE_TRY(
+      kv::transact(store, [](kv::Transaction& transaction) { return is_formatted(transaction); }));
+  return {};
+}
 
 Result<> prepare_store(kv::Store& store, WallTime now, uint32_t root_uid, uint32_t root_gid) {
   return kv::run_transaction(store, [&](kv::Transaction& transaction) -> Result<> {
-    const auto format = SPATE_TRY(
-        read_record<wire::NamespaceFormatT>(transaction, keys::format(), "the file system"));
-    if (format && format->version > namespace_format) {
-      return fail(EPROTONOSUPPORT,
-                  "the file system is in format {}, but this spate reads up to {}; upgrade it",
-                  format->version, namespace_format);
-    }
-    if (format) return {};
+    if (SPATE_TRY(is_formatted(transaction))) return {};
     transaction.set(keys::format(),
                     wire::encode_record(wire::NamespaceFormatT{.version = namespace_format}));
     Tree tree(transaction, now);

@@ -10,7 +10,10 @@
 
 namespace spate::meta {
 
-// Makes the root directory if the store has none. EPROTONOSUPPORT if a newer release made it.
+// EPROTONOSUPPORT if a newer release made the file system. Writes nothing.
+Result<> check_format(kv::Store& store);
+
+// Makes the root directory if the store has none. Fails as check_format() does.
 Result<> prepare_store(kv::Store& store, WallTime now, uint32_t root_uid, uint32_t root_gid);
 
 class FileSystem {

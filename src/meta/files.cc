@@ -31,9 +31,10 @@ void note_new_data(const Context& context, Inode& file) {
 
 Result<> set_length(Context& context, const Caller& caller, Inode& file, uint64_t length) {
   SPATE_TRY(check_length(file, length));
-  SPATE_TRY(check_not_cutting(context, file));
-  // Even at an equal length there may be bytes to cut: those written but not yet published.
-  if (length <= file.length && file.write_reach > 0) context.tree.begin_cut(file);
+  // A cut at or below an unfinished one replaces it, which is the way out if that can never finish.
+  if (length > file.length) SPATE_TRY(check_not_cutting(context, file));
+  // Even when the file grows there may be bytes to cut: those written but not yet published.
+  if (file.write_reach > 0) context.tree.begin_cut(file);
   file.length = length;
   note_new_data(context, file);
   drop_privileges_on_write(file, caller);
@@ -92,7 +93,7 @@ Result<wire::OpenReplyT> run(Context& context, const wire::OpenRequestT& request
   SPATE_TRY(check_access(
       caller, file,
       (request.read ? may_read : 0) | (request.write || request.truncate ? may_write : 0)));
-  if (request.write) SPATE_TRY(check_not_cutting(context, file));
+  if (request.write && !request.truncate) SPATE_TRY(check_not_cutting(context, file));
   if (request.truncate) SPATE_TRY(set_length(context, caller, file, 0));
   const bool widens = request.write && file.write_reach == 0;
   if (widens) file.write_reach = 1;
@@ -137,13 +138,15 @@ Result<wire::InodeReplyT> run(Context& context, const wire::ChangeRequestT& requ
 Result<wire::InodeReplyT> run(Context& context, const wire::PublishRequestT& request) {
   Inode file = SPATE_TRY(context.tree.load(request.inode));
   SPATE_TRY(check_is_file(file));
-  if (request.epoch < file.epoch) return reply_with(std::move(file));
   if (request.epoch > file.epoch) {
     return fail(EINVAL, "epoch {} was never granted", raw(request.epoch));
   }
-  SPATE_TRY(check_length(file, request.length));
-  SPATE_TRY(check_not_cutting(context, file));
-  file.length = std::max(file.length, request.length);
+  // An older epoch's length is void, but what it wrote below the cut is still news to caches.
+  if (request.epoch == file.epoch) {
+    SPATE_TRY(check_length(file, request.length));
+    SPATE_TRY(check_not_cutting(context, file));
+    file.length = std::max(file.length, request.length);
+  }
   note_new_data(context, file);
   context.tree.save(file);
   return reply_with(std::move(file));

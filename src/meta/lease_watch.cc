@@ -20,32 +20,36 @@ std::vector<ClientId> LeaseWatch::look(const Leases& leases, TimePoint now) {
   ++looks_;
   std::erase_if(watched_, [&](const auto& entry) { return !leases.contains(entry.first); });
 
-  std::vector<ClientId> expired;
+  std::vector<ClientId> due;
   for (const auto& [client, lease] : leases) {
     const auto [position, is_new] = watched_.try_emplace(client);
     Watched& watched = position->second;
-    watched.still_for = is_new || lease.renewal != watched.renewal ? 0s : watched.still_for + gap;
-    watched.renewal = lease.renewal;
-    watched.released = lease.released;
-    if (watched.still_for >= wire::lease_lifetime) expired.push_back(client);
-
-    // A lease owes nothing to the time before it was taken. If it did, a stream of new clients
-    // would hold up reclaiming for ever.
-    if (is_new) watched.list_newer_than = looks_ - 1;
     auto& looks = watched.looks_by_confirmations;
+    // A lease owes nothing to the time before it was taken or revived. If it did, a stream of new
+    // clients would hold up reclaiming for ever.
+    if (is_new || watched.lease.expired) {
+      watched.list_newer_than = looks_ - 1;
+      looks.clear();
+    }
+
+    watched.still_for = is_new || lease != watched.lease ? 0s : watched.still_for + gap;
+    watched.lease = lease;
+    const Duration limit = lease.expired ? wire::outcome_retention : wire::lease_lifetime;
+    if (watched.still_for >= limit) due.push_back(client);
+
     looks[lease.confirmations] = looks_;
     while (looks.begin()->first + renewals_for_fresh_list <= lease.confirmations) {
       watched.list_newer_than = looks.begin()->second;
       looks.erase(looks.begin());
     }
   }
-  return expired;
+  return due;
 }
 
 uint64_t LeaseWatch::lists_newer_than() const {
   uint64_t look = looks_;
   for (const auto& [client, watched] : watched_) {
-    if (!watched.released) look = std::min(look, watched.list_newer_than);
+    if (is_live(watched.lease)) look = std::min(look, watched.list_newer_than);
   }
   return look;
 }

@@ -13,7 +13,7 @@ namespace spate::meta {
 
 class LeaseWatch {
  public:
-  // Takes a look at all the leases. Returns the clients whose leases have expired.
+  // Takes a look at all the leases. Returns the clients whose leases are due for expire_lease().
   std::vector<ClientId> look(const Leases& leases, TimePoint now);
 
   // Looks are numbered from one.
@@ -23,12 +23,11 @@ class LeaseWatch {
 
  private:
   struct Watched {
-    uint64_t renewal = 0;
+    Lease lease;
     Duration still_for{};
     // The last look that showed each count of confirmations, until two more have come.
     std::map<uint64_t, uint64_t> looks_by_confirmations;
     uint64_t list_newer_than = 0;
-    bool released = false;
   };
 
   std::map<ClientId, Watched> watched_;

@@ -66,12 +66,14 @@ Result<wire::LeaseReplyT> renew_lease(kv::Transaction& transaction,
   if (request.release) {
     drop_dependants(transaction, client, lease);
     lease.released = true;
+    lease.expired = false;
     write_lease(transaction, client, lease);
     return wire::LeaseReplyT{};
   }
 
   if (request.renewal > lease.renewal) {
     lease.renewal = request.renewal;
+    lease.expired = false;
     // Starting at the old mark spares the store a walk over what it has already deleted.
     if (request.settled_below > lease.settled_below) {
       transaction.clear_range({keys::outcome(client, lease.settled_below),
@@ -82,17 +84,24 @@ Result<wire::LeaseReplyT> renew_lease(kv::Transaction& transaction,
       write_open_files(transaction, client, lease, request.open_files);
       lease.listed_at = request.renewal;
     }
-    if (has_list_of(lease, request)) ++lease.confirmations;
+    if (has_list_of(lease, request) && !request.provisional) ++lease.confirmations;
     write_lease(transaction, client, lease);
   }
   return wire::LeaseReplyT{.needs_open_files = !has_list_of(lease, request)};
 }
 
-Result<> expire_lease(kv::Transaction& transaction, ClientId client, uint64_t renewal) {
+Result<> expire_lease(kv::Transaction& transaction, ClientId client, const Lease& seen) {
   std::optional<Lease> lease = SPATE_TRY(read_lease(transaction, client, kv::Read::serializable));
-  if (!lease || lease->renewal != renewal) return {};
-  drop_dependants(transaction, client, *lease);
-  transaction.clear(keys::lease(client));
+  if (lease != seen) return {};
+  if (is_live(*lease)) {
+    write_open_files(transaction, client, *lease, {});
+    lease->listed_at = 0;
+    lease->expired = true;
+    write_lease(transaction, client, *lease);
+  } else {
+    drop_dependants(transaction, client, *lease);
+    transaction.clear(keys::lease(client));
+  }
   return {};
 }
 

@@ -14,6 +14,8 @@ namespace spate::meta {
 using Lease = wire::ClientLeaseT;
 using Leases = std::map<ClientId, Lease>;
 
+inline bool is_live(const Lease& lease) { return !lease.released && !lease.expired; }
+
 Result<std::optional<Lease>> read_lease(kv::Transaction& transaction, ClientId client,
                                         kv::Read read);
 void write_lease(kv::Transaction& transaction, ClientId client, const Lease& lease);
@@ -21,8 +23,9 @@ void write_lease(kv::Transaction& transaction, ClientId client, const Lease& lea
 Result<wire::LeaseReplyT> renew_lease(kv::Transaction& transaction,
                                       const wire::LeaseRequestT& request);
 
-// Drops the lease and all that hangs on it, unless it has been renewed past `renewal`.
-Result<> expire_lease(kv::Transaction& transaction, ClientId client, uint64_t renewal);
+// A live lease lets go of its files. An expired or released one goes, with its outcomes. Nothing
+// happens if the lease is no longer as it was `seen`.
+Result<> expire_lease(kv::Transaction& transaction, ClientId client, const Lease& seen);
 
 Result<Leases> read_all_leases(kv::Store& store);
 Result<std::vector<InodeId>> read_open_files(kv::Store& store, ClientId client);

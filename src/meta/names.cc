@@ -51,6 +51,7 @@ Result<Inode> add_inode(Context& context, const Caller& caller, const Place& pla
   inode.kind = kind;
   inode.links = is_directory(inode) ? 2 : 1;
   inode.atime_ns = inode.mtime_ns = inode.ctime_ns = context.tree.now_ns();
+  inode.data_version = 1;
   inode.tree = place.directory.tree;
   set_ownership(inode, caller, place.directory, mode);
   context.tree.add_entry(place.directory.id, place.name, inode);

@@ -13,7 +13,7 @@ namespace {
 constexpr size_t page_size = wire::max_cuts_per_request;
 constexpr size_t leases_per_transaction = 64;
 constexpr size_t writes_per_transaction = 1024;
-constexpr size_t removal_pages_per_step = 16;
+constexpr size_t removals_per_step = 16 * page_size;
 // Waiting for a dead chain at every step would slow down the living ones.
 constexpr Duration chain_rest = 10s;
 
@@ -29,7 +29,7 @@ Result<size_t> retire_one(kv::Transaction& transaction, WallTime now,
   if (!file) return 0;
   const std::vector<ChainId> chains = SPATE_TRY(reached_chains(*file, routing));
   const std::string removal =
-      wire::encode_record(wire::PendingRemovalT{.epoch = Epoch{raw(file->epoch) + 1}});
+      wire::encode_record(wire::PendingRemovalT{.epoch = next_epoch(file->epoch, tree.now_ns())});
   for (const ChainId chain : chains) transaction.set(keys::removal(chain, id), removal);
   tree.erase(*file);
   transaction.clear(keys::orphan(id));
@@ -80,12 +80,12 @@ Result<> Reclaimer::expire(const Leases& leases, std::span<const ClientId> clien
     const auto batch = clients.first(std::min(clients.size(), leases_per_transaction));
     SPATE_TRY(kv::run_transaction(store_, [&](kv::Transaction& transaction) -> Result<> {
       for (const ClientId client : batch) {
-        SPATE_TRY(expire_lease(transaction, client, leases.at(client).renewal));
+        SPATE_TRY(expire_lease(transaction, client, leases.at(client)));
       }
       return {};
     }));
     progress.leases_expired += static_cast<size_t>(
-        std::ranges::count_if(batch, [&](ClientId client) { return !leases.at(client).released; }));
+        std::ranges::count_if(batch, [&](ClientId client) { return is_live(leases.at(client)); }));
     clients = clients.subspan(batch.size());
   }
   return {};
@@ -138,11 +138,19 @@ Result<CutsByChain> Reclaimer::gather_removals(Progress& progress) {
   std::erase_if(resting_, [&](const auto& rest) { return rest.second <= clock_.now(); });
   const int64_t expires_s = grant_expiry_s(clock_.wall_time());
   CutsByChain cuts;
-  for (size_t pages = 0; pages < removal_pages_per_step; ++pages) {
-    const auto page = SPATE_TRY(removals_.next_page(store_, page_size));
+  for (size_t taken = 0; taken < removals_per_step;) {
+    const auto next = SPATE_TRY(removals_.next_page(store_, 1));
+    if (next.empty()) return cuts;
+    const ChainId chain = keys::chain_in(next.front().key);
+    removals_.skip_to(keys::removals(chain).end);
+    if (resting_.contains(chain)) continue;
+
+    Sweep& queue = removals_by_chain_.try_emplace(chain, keys::removals(chain)).first->second;
+    const auto page = SPATE_TRY(queue.next_page(store_, page_size));
+    taken += page.size();
+    progress.has_more |= !queue.at_start();
+    if (queue.at_start()) removals_by_chain_.erase(chain);
     for (const auto& [key, value] : page) {
-      const ChainId chain = keys::chain_in(key);
-      if (resting_.contains(chain)) continue;
       const auto removal = wire::decode_record<wire::PendingRemovalT>(value, "a pending removal");
       if (removal) {
         cuts[chain].emplace_back(keys::inode_in(key), removal->epoch, expires_s, ChunkIndex::first,
@@ -151,24 +159,26 @@ Result<CutsByChain> Reclaimer::gather_removals(Progress& progress) {
         note(progress, fail(removal.error()));
       }
     }
-    if (removals_.at_start()) break;
-    const ChainId last_chain = keys::chain_in(page.back().key);
-    progress.has_more |= cuts.contains(last_chain);
-    removals_.skip_to(keys::removals(last_chain).end);
   }
+  progress.has_more = true;
   return cuts;
 }
 
 Result<> Reclaimer::remove_chunks(Progress& progress) {
   const CutsByChain cuts = SPATE_TRY(gather_removals(progress));
   if (cuts.empty()) return {};
-  const FailedChains failures = cutter_.cut(cuts);
-  for (const auto& [chain, error] : failures) resting_[chain] = clock_.now() + chain_rest;
-  SPATE_TRY(kv::run_transaction(store_, [&](kv::Transaction& transaction) -> Result<> {
-    for (const auto& [chain, chain_cuts] : cuts) {
-      if (failures.contains(chain)) continue;
-      for (const wire::Cut& cut : chain_cuts) transaction.clear(keys::removal(chain, cut.inode()));
+  const FailedCuts failures = cut_all_possible(cutter_, cuts);
+  std::vector<std::string> finished;
+  for (const auto& [chain, batch] : cuts) {
+    const size_t finished_before = finished.size();
+    for (const wire::Cut& cut : batch) {
+      const InodeId file = cut.inode();
+      if (!failures.contains({chain, file})) finished.push_back(keys::removal(chain, file));
     }
+    if (finished.size() == finished_before) resting_[chain] = clock_.now() + chain_rest;
+  }
+  SPATE_TRY(kv::run_transaction(store_, [&](kv::Transaction& transaction) -> Result<> {
+    for (const std::string& key : finished) transaction.clear(key);
     return {};
   }));
   return check_all_cut(failures);

@@ -49,10 +49,12 @@ class Reclaimer {
 
   LeaseWatch watch_;
   Sweep orphans_;
+  // Goes from chain to chain. A chain with more than a page of removals has a sweep of its own.
   Sweep removals_;
+  std::map<ChainId, Sweep> removals_by_chain_;
   // Orphans, with the first look at the leases that followed their sighting.
   std::map<InodeId, uint64_t> sighted_;
-  // Chains that failed, and when to try them again.
+  // Chains that made none of their cuts, and when to try them again.
   std::map<ChainId, TimePoint> resting_;
 };
 

@@ -7,6 +7,11 @@
 
 namespace spate::meta {
 
+Epoch next_epoch(Epoch epoch, int64_t now_ns) {
+  const auto now_us = static_cast<uint64_t>(std::max<int64_t>(now_ns / 1000, 0));
+  return Epoch{std::max(raw(epoch) + 1, now_us)};
+}
+
 Result<std::optional<Inode>> Tree::find(InodeId id) {
   const auto stored = SPATE_TRY(transaction_.get(keys::inode(id), kv::Read::serializable));
   if (!stored) return std::nullopt;
@@ -120,13 +125,15 @@ void Tree::erase(const Inode& inode) {
 }
 
 void Tree::begin_cut(Inode& file) {
-  file.epoch = Epoch{raw(file.epoch) + 1};
+  file.epoch = next_epoch(file.epoch, now_ns_);
   file.cutting = true;
   transaction_.set(keys::intent(file.id), "");
 }
 
 void Tree::end_cut(Inode& file) {
   file.cutting = false;
+  // Writes of the old epoch could land until the last fence was up.
+  ++file.data_version;
   transaction_.clear(keys::intent(file.id));
 }
 

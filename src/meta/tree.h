@@ -16,6 +16,9 @@ inline bool is_file(const Inode& inode) { return inode.kind == wire::FileKind::f
 inline bool is_directory(const Inode& inode) { return inode.kind == wire::FileKind::directory; }
 inline bool is_symlink(const Inode& inode) { return inode.kind == wire::FileKind::symlink; }
 
+// Follows the clock, so that a store restored from a backup does not use an epoch a second time.
+Epoch next_epoch(Epoch epoch, int64_t now_ns);
+
 // Fails with the system's text for `code`. FileSystem adds the path.
 [[nodiscard]] inline std::unexpected<Error> refuse(int code) {
   return fail({code, error_text(code)});

@@ -29,10 +29,10 @@ Truncator::Truncator(kv::Store& store, const io::Clock& clock, Cutter& cutter, G
       intents_(keys::intents()) {}
 
 Result<> Truncator::finish(InodeId file) {
-  const std::vector<Inode> files = SPATE_TRY(load_cutting({file}));
-  if (files.empty()) return {};
+  const std::optional<Inode> cutting = SPATE_TRY(load_if_cutting(file));
+  if (!cutting) return {};
   Result<> outcome = waiting_++ < max_waiting
-                         ? cut(files)
+                         ? cut({*cutting})
                          : fail(EAGAIN, "too many truncations are waiting for storage nodes");
   --waiting_;
   return outcome;
@@ -40,23 +40,26 @@ Result<> Truncator::finish(InodeId file) {
 
 Result<> Truncator::finish_intents() {
   const auto page = SPATE_TRY(intents_.next_page(store_, intents_per_batch));
-  std::vector<InodeId> ids;
-  ids.reserve(page.size());
-  for (const kv::KeyValue& intent : page) ids.push_back(keys::inode_in(intent.key));
-  const std::vector<Inode> files = SPATE_TRY(load_cutting(ids));
-  if (files.empty()) return {};
-  return cut(files);
+  std::vector<Inode> files;
+  Result<> loaded;
+  for (const kv::KeyValue& intent : page) {
+    // One damaged inode must not hold up the others.
+    const Result<std::optional<Inode>> file = load_if_cutting(keys::inode_in(intent.key));
+    if (!file) {
+      loaded = fail(file.error());
+    } else if (const std::optional<Inode>& cutting = *file) {
+      files.push_back(*cutting);
+    }
+  }
+  if (!files.empty()) SPATE_TRY(cut(files));
+  return loaded;
 }
 
-Result<std::vector<Inode>> Truncator::load_cutting(const std::vector<InodeId>& ids) {
-  return kv::transact(store_, [&](kv::Transaction& transaction) -> Result<std::vector<Inode>> {
-    Tree tree(transaction, clock_.wall_time());
-    std::vector<Inode> files;
-    for (const InodeId id : ids) {
-      std::optional<Inode> file = SPATE_TRY(tree.find(id));
-      if (file && file->cutting) files.push_back(*std::move(file));
-    }
-    return files;
+Result<std::optional<Inode>> Truncator::load_if_cutting(InodeId id) {
+  return kv::transact(store_, [&](kv::Transaction& transaction) -> Result<std::optional<Inode>> {
+    std::optional<Inode> file = SPATE_TRY(Tree(transaction, clock_.wall_time()).find(id));
+    if (file && !file->cutting) file.reset();
+    return file;
   });
 }
 
@@ -77,10 +80,12 @@ Result<> Truncator::cut(const std::vector<Inode>& files) {
     sent.emplace_back(&file, *std::move(chains));
   }
 
-  const FailedChains failures = cutter_.cut(cuts);
+  const FailedCuts failures = cut_all_possible(cutter_, cuts);
   std::vector<const Inode*> finished;
   for (const auto& [file, chains] : sent) {
-    const auto has_failed = [&](ChainId chain) { return failures.contains(chain); };
+    const auto has_failed = [&, id = file->id](ChainId chain) {
+      return failures.contains({chain, id});
+    };
     if (std::ranges::none_of(chains, has_failed)) finished.push_back(file);
   }
   SPATE_TRY(mark_finished(finished));

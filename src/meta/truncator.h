@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <vector>
 
 #include "io/clock.h"
@@ -27,7 +28,7 @@ class Truncator {
   Result<> finish_intents();
 
  private:
-  Result<std::vector<wire::InodeT>> load_cutting(const std::vector<InodeId>& ids);
+  Result<std::optional<wire::InodeT>> load_if_cutting(InodeId id);
   Result<> cut(const std::vector<wire::InodeT>& files);
   Result<> mark_finished(const std::vector<const wire::InodeT*>& files);
 

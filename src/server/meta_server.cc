@@ -15,6 +15,7 @@
 #include "cluster/manager.h"
 #include "io/tcp_server.h"
 #include "kv/rocksdb/embedded_store.h"
+#include "meta/file_system.h"
 #include "server/meta_service.h"
 
 namespace spate::server {
@@ -111,6 +112,8 @@ Result<std::unique_ptr<MetaServer>> MetaServer::start(const MetaOptions& options
       SPATE_TRY(io::TcpServer::listen(parts.manager_loop, key, {.listen = options.listen}));
   parts.address = SPATE_TRY(advertised(parts.listener->address(), options.advertise_host));
   parts.store = SPATE_TRY(kv::open_embedded_store(folder));
+  // Before the manager starts, since that writes to the store.
+  SPATE_TRY(meta::check_format(*parts.store));
 
   const cluster::Manager::Options manager_options{
       .replicas = options.replicas,

@@ -30,12 +30,15 @@ StorageCutter::~StorageCutter() { loop_.stop(); }
 
 meta::FailedChains StorageCutter::cut(const meta::CutsByChain& cuts) {
   const auto round = std::make_shared<Round>();
+  const TimePoint deadline = loop_.now() + retry_deadline;
   std::unique_lock lock(mutex_);
   for (const auto& [chain, chain_cuts] : cuts) {
     round->failures[chain] = {ETIMEDOUT, "its storage nodes have not answered"};
     if (interrupted_) continue;
     ++round->unanswered;
-    Callback<> done = [this, round, chain](Result<> outcome) {
+    Callback<> done = [this, round, chain, deadline](Result<> outcome) {
+      // The writer gives EIO for an outage as for a fault, but only once its deadline has passed.
+      if (!outcome && loop_.now() >= deadline) outcome.error().code = ETIMEDOUT;
       const std::lock_guard answer_lock(mutex_);
       if (outcome) {
         round->failures.erase(chain);

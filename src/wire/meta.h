@@ -14,6 +14,9 @@ inline constexpr size_t max_open_files = size_t{1} << 20;  // Distinct files, pe
 inline constexpr Duration grant_lifetime = 1h;
 inline constexpr Duration lease_renewal_interval = 1s;
 inline constexpr Duration lease_lifetime = 60s;
+// An expired lease keeps its outcomes for well over the time that a client may go on resending.
+inline constexpr Duration outcome_retention = 2h;
+inline constexpr Duration max_client_deadline = 1h;
 
 template <>
 struct Procedure<StatRequestT> : ProcedureIs<Method::stat, InodeReplyT> {};

@@ -1,6 +1,7 @@
 // Layouts, grants, lengths and truncation, and requests that apply once.
 #include <fcntl.h>
 
+#include "meta/keys.h"
 #include "unit/meta/fixture.h"
 
 namespace spate::meta {
@@ -50,8 +51,21 @@ TEST_F(Files, PublishingOnlyGrowsAFileAndOnlyInItsEpoch) {
   const Inode published = must(publish(file, 50));
   EXPECT_EQ(published.length, 100);
   EXPECT_EQ(published.data_version, file.data_version + 2);
-  const Inode truncated = must(truncate("f", 10));
-  EXPECT_EQ(must(publish(file, 200)), truncated);
+  must(truncate("f", 10));
+  EXPECT_EQ(must(publish(file, 200)).length, 10);
+}
+
+TEST_F(Files, TheDataVersionRisesWhenACutEndsAndWithALatePublish) {
+  const Inode file = must(create("f"));
+  EXPECT_EQ(file.data_version, 1);
+  kill_all_chains();
+  EXPECT_FALSE(truncate("f", 10));
+  EXPECT_EQ(must(publish(file, 5)).data_version, 3);
+  cutter.dead.clear();
+  must(truncator.finish(file.id));
+  EXPECT_EQ(must(stat("f")).data_version, 4);
+  must(publish(file, 5));
+  EXPECT_EQ(must(stat("f")).data_version, 5);
 }
 
 TEST_F(Files, LengthsPastTheLastChunkAreRefused) {
@@ -62,9 +76,59 @@ TEST_F(Files, LengthsPastTheLastChunkAreRefused) {
   EXPECT_TRUE(truncate("f", longest));
 }
 
-TEST_F(Truncation, GrowingOrNeverHavingWrittenNeedsNoCut) {
-  must(create("written"));
-  EXPECT_EQ(must(truncate("written", 100)).epoch, Epoch::first);
+TEST_F(Truncation, GrowingCutsWhatWasNotPublished) {
+  const Inode file = must(create("f"));
+  must(truncate("f", 100));
+  const wire::Cut cut(file.id, epoch_of_now(), grant_expiry_s(clock.wall_time()), ChunkIndex::first,
+                      100);
+  EXPECT_THAT(cutter.made[chains_of(file)[0]], ElementsAre(cut));
+}
+
+TEST_F(Truncation, EpochsFollowTheClockAndAlwaysRise) {
+  must(create("f"));
+  EXPECT_EQ(must(truncate("f", 0)).epoch, epoch_of_now());
+  EXPECT_EQ(raw(must(truncate("f", 0)).epoch), raw(epoch_of_now()) + 1);
+  clock.advance(1s);
+  EXPECT_EQ(must(truncate("f", 0)).epoch, epoch_of_now());
+}
+
+TEST_F(Truncation, ACutThatCannotFinishIsReplacedByOneAtOrBelowIt) {
+  const Inode file = must(create("f"));
+  cutter.damaged = {file.id};
+  EXPECT_TRUE(fails_with(truncate("f", 100), EAGAIN, "damaged"));
+  EXPECT_FALSE(truncate("f", 50));
+  EXPECT_FALSE(truncate("f", 60));
+  EXPECT_EQ(must(stat("f")).length, 50);
+  cutter.damaged.clear();
+  must(open("f", O_WRONLY | O_TRUNC));
+  EXPECT_THAT(cutter.made[chains_of(file)[0]],
+              ElementsAre(::testing::Property(&wire::Cut::offset, 0)));
+  EXPECT_EQ(count_keys("mt"), 0);
+}
+
+TEST_F(Truncation, DamagedFilesDoNotHoldUpOtherIntents) {
+  set_chains(1);
+  kill_all_chains();
+  std::vector<InodeId> files;
+  for (const char* name : {"a", "b", "c", "d", "e"}) {
+    files.push_back(must(create(name)).id);
+    EXPECT_FALSE(truncate(name, 0));
+  }
+  cutter.calls = 0;
+  EXPECT_FALSE(truncator.finish_intents());
+  EXPECT_EQ(cutter.calls, 1);  // An outage is no reason to split a batch.
+
+  cutter.dead.clear();
+  cutter.damaged = {files[1]};
+  const auto transaction = must(store.begin());
+  transaction->set(keys::inode(files[3]), "not a record");
+  must(transaction->commit());
+  EXPECT_TRUE(fails_with(truncator.finish_intents(), EAGAIN, "damaged"));
+  EXPECT_TRUE(must(stat("b")).cutting);
+  EXPECT_EQ(count_keys("mt"), 2);
+}
+
+TEST_F(Truncation, AFileThatWasNeverWrittenNeedsNoCut) {
   must(open("untouched", O_RDONLY | O_CREAT));
   must(truncate("untouched", 100));
   EXPECT_EQ(must(open("untouched", O_WRONLY | O_TRUNC)).inode->length, 0);
@@ -76,9 +140,10 @@ TEST_F(Truncation, ShrinkingCutsEveryChainThatWasReached) {
   must(grant(file.id, 3));
   must(publish(file, 5 * mib));
   const Inode truncated = must(truncate("f", mib + 7));
-  EXPECT_EQ(truncated, must(stat("f")));
+  EXPECT_EQ(truncated.length, mib + 7);
+  EXPECT_FALSE(must(stat("f")).cutting);
   EXPECT_FALSE(truncated.cutting);
-  const wire::Cut cut(file.id, Epoch{2}, grant_expiry_s(clock.wall_time()), ChunkIndex{1}, 7);
+  const wire::Cut cut(file.id, epoch_of_now(), grant_expiry_s(clock.wall_time()), ChunkIndex{1}, 7);
   EXPECT_EQ(cutter.made.size(), 3);
   for (int i = 0; i < 3; ++i) EXPECT_THAT(cutter.made[chains_of(file)[i]], ElementsAre(cut));
   EXPECT_EQ(count_keys("mt"), 0);
@@ -98,7 +163,7 @@ TEST_F(Truncation, AnUnfinishedCutHoldsUpWritersButNotReaders) {
   cutter.dead.clear();
   EXPECT_EQ(must(truncate("f", 100)).length, 100);
   EXPECT_EQ(cutter.made.begin()->second.at(0).offset(), 0);
-  EXPECT_EQ(must(file_system.serve(request)).grant->epoch, Epoch{2});
+  EXPECT_EQ(must(file_system.serve(request)).grant->epoch, epoch_of_now());
   EXPECT_EQ(must(stat("f")).length, 100);
 }
 
@@ -152,7 +217,7 @@ TEST_F(ApplyOnce, ACommitOfUnknownOutcomeIsNotAppliedAgain) {
   EXPECT_TRUE(hidden([&] { return mkdir("d"); }));
   EXPECT_TRUE(hidden([&] { return create("d/f"); }));
   EXPECT_TRUE(hidden([&] { return truncate("d/f", 0); }));
-  EXPECT_EQ(must(stat("d/f")).epoch, Epoch{2});
+  EXPECT_EQ(must(stat("d/f")).epoch, epoch_of_now());
   EXPECT_TRUE(hidden([&] { return rename("d/f", "g"); }));
   EXPECT_TRUE(hidden([&] { return rmdir("d"); }));
   EXPECT_EQ(must(stat("/")).links, 3);

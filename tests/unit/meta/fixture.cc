@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 namespace spate::meta {
 namespace {
 
@@ -64,7 +66,10 @@ FailedChains FakeCutter::cut(const CutsByChain& cuts) {
   for (const auto& [chain, batch] : cuts) {
     EXPECT_LE(batch.size(), wire::max_cuts_per_request);
     if (dead.contains(chain)) {
-      failures[chain] = {EIO, "no answer"};
+      failures[chain] = {ETIMEDOUT, "no answer"};
+    } else if (std::ranges::any_of(
+                   batch, [&](const wire::Cut& cut) { return damaged.contains(cut.inode()); })) {
+      failures[chain] = {EIO, "a damaged block"};
     } else {
       made[chain].insert(made[chain].end(), batch.begin(), batch.end());
     }
@@ -93,6 +98,10 @@ void MetaTest::kill_all_chains() {
 
 std::vector<ChainId> MetaTest::chains_of(const Inode& file) const {
   return must(cluster::stripe_chains(file.layout, *routing));
+}
+
+Epoch MetaTest::epoch_of_now() const {
+  return Epoch{static_cast<uint64_t>(clock.wall_time().time_since_epoch() / 1us)};
 }
 
 size_t MetaTest::count_keys(std::string_view prefix) {

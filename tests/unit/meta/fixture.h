@@ -41,8 +41,10 @@ class FakeCutter final : public Cutter {
  public:
   FailedChains cut(const CutsByChain& cuts) override;
 
-  // These two are for when no other thread is cutting.
+  // These three are for when no other thread is cutting.
   std::set<ChainId> dead;
+  // Files whose cuts fail their whole batch.
+  std::set<InodeId> damaged;
   CutsByChain made;
   // While it is set, calls wait.
   std::atomic<bool> stalled = false;
@@ -61,6 +63,7 @@ class MetaTest : public ::testing::Test {
   void set_chains(uint32_t count);
   void kill_all_chains();
   std::vector<ChainId> chains_of(const Inode& file) const;
+  Epoch epoch_of_now() const;
   size_t count_keys(std::string_view prefix);
 
   // A request by `caller` for a path from the root, with a new id.

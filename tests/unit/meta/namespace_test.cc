@@ -25,6 +25,7 @@ TEST_F(Namespace, ANewerFormatIsRefused) {
   transaction->set(keys::format(), wire::encode_record(wire::NamespaceFormatT{.version = 2}));
   must(transaction->commit());
   EXPECT_TRUE(fails_with(prepare_store(store, clock.wall_time(), 0, 0), EPROTONOSUPPORT, "2"));
+  EXPECT_TRUE(fails_with(check_format(store), EPROTONOSUPPORT, "2"));
 }
 
 TEST_F(Namespace, KeysAreAsDocumented) {

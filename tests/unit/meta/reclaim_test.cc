@@ -31,6 +31,14 @@ class Reclaiming : public MetaTest {
     }
   }
 
+  // Nobody renews.
+  void pass_in_silence(Duration duration) {
+    for (; duration > 0s; duration -= 10s) {
+      clock.advance(10s);
+      reclaimer->step();
+    }
+  }
+
   bool needs_list(uint64_t number, uint64_t as_of) {
     return must(file_system.serve(wire::LeaseRequestT{
                     .client = other, .renewal = number, .open_files_as_of = as_of}))
@@ -56,7 +64,8 @@ TEST_F(Reclaiming, AnOrphanGoesAfterTwoRenewalsOfEveryLease) {
   renew(other);
   EXPECT_EQ(reclaimer->step().files_reclaimed, 1);
 
-  const wire::Cut cut(file.id, Epoch{2}, grant_expiry_s(clock.wall_time()), ChunkIndex::first, 0);
+  const wire::Cut cut(file.id, epoch_of_now(), grant_expiry_s(clock.wall_time()), ChunkIndex::first,
+                      0);
   EXPECT_EQ(cutter.made.size(), 2);
   for (int i = 0; i < 2; ++i) EXPECT_THAT(cutter.made[chains_of(file)[i]], ElementsAre(cut));
   EXPECT_TRUE(fails_with(grant(file.id, 1), ESTALE));
@@ -124,6 +133,25 @@ TEST_F(Reclaiming, ThousandsOfFilesGoInAFewBatches) {
   EXPECT_EQ(cutter.calls, 3);
 }
 
+TEST_F(Reclaiming, CutsThatKeepFailingHoldUpNoOthersOnTheirChain) {
+  const ChainId chain{1};
+  const size_t damaged = wire::max_cuts_per_request + 5;
+  const auto transaction = must(store.begin());
+  for (uint64_t i = 0; i < damaged + 20; ++i) {
+    const InodeId id{1000 + i};
+    transaction->set(keys::removal(chain, id),
+                     wire::encode_record(wire::PendingRemovalT{.epoch = Epoch{2}}));
+    if (i < damaged) cutter.damaged.insert(id);
+  }
+  must(transaction->commit());
+  pass(11s);
+  EXPECT_EQ(cutter.made[chain].size(), 20);
+  EXPECT_EQ(count_keys("mr"), damaged);
+  cutter.damaged.clear();
+  pass(2s);
+  EXPECT_EQ(count_keys("mr"), 0);
+}
+
 TEST_F(Reclaiming, ADamagedInodeDoesNotHoldUpTheOthers) {
   const Inode damaged = orphan();
   const Inode whole = orphan();
@@ -142,7 +170,7 @@ TEST_F(Reclaiming, AFileGoesEvenIfItsTruncationNeverFinished) {
   must(unlink("f"));
   cutter.dead.clear();
   pass(3s);
-  EXPECT_EQ(cutter.made.begin()->second.at(0).epoch(), Epoch{3});
+  EXPECT_EQ(cutter.made.begin()->second.at(0).epoch(), epoch_of_now());
   EXPECT_EQ(count_keys("mt"), 0);
 }
 
@@ -168,6 +196,55 @@ TEST_F(Reclaiming, ASilentClientLosesItsLeaseButARestartBeginsTheWaitAgain) {
   EXPECT_TRUE(needs_list(renewal + 1, renewal));
 }
 
+TEST_F(Reclaiming, AnExpiredLeaseStillAppliesEachChangeOnce) {
+  const auto settled = mkdir_request("settled");
+  must(file_system.serve(settled));
+  renew(client);
+  const auto unsettled = mkdir_request("unsettled");
+  const InodeId made = must(file_system.serve(unsettled)).inode->id;
+  pass_in_silence(wire::outcome_retention);
+  EXPECT_EQ(must(file_system.serve(unsettled)).inode->id, made);
+  EXPECT_TRUE(fails_with(file_system.serve(settled), EALREADY));
+
+  // A change that comes this late is remembered for the whole time too.
+  const auto late = mkdir_request("late");
+  must(file_system.serve(late));
+  pass_in_silence(wire::outcome_retention);
+  EXPECT_TRUE(file_system.serve(late));
+}
+
+TEST_F(Reclaiming, AnExpiredLeaseDelaysNothingUntilARenewalRevivesIt) {
+  EXPECT_FALSE(needs_list(1, 0));
+  pass(wire::lease_lifetime + 2s);
+  const Inode first = orphan();
+  pass(3s);
+  EXPECT_FALSE(exists(first));
+
+  EXPECT_TRUE(needs_list(2, 1));
+  const Inode second = orphan();
+  pass(5s);
+  EXPECT_TRUE(exists(second));
+  EXPECT_FALSE(needs_list(3, 0));
+  EXPECT_FALSE(needs_list(4, 3));
+  pass(1s);
+  EXPECT_FALSE(exists(second));
+}
+
+TEST_F(Reclaiming, ProvisionalRenewalsKeepTheLeaseButFreeNoOrphan) {
+  renew(other);
+  const Inode file = orphan();
+  for (Duration waited{}; waited < 2 * wire::lease_lifetime; waited += 1s) {
+    pass(1s);
+    must(file_system.serve(
+        wire::LeaseRequestT{.client = other, .renewal = ++renewal, .provisional = true}));
+  }
+  EXPECT_TRUE(exists(file));
+  renew(other);
+  renew(other);
+  pass(1s);
+  EXPECT_FALSE(exists(file));
+}
+
 TEST_F(Reclaiming, AStallOfTheServerExpiresNoLease) {
   renew(other);
   reclaimer->step();
@@ -177,10 +254,7 @@ TEST_F(Reclaiming, AStallOfTheServerExpiresNoLease) {
 
 TEST_F(Reclaiming, AClientThatNeverTookALeaseLeavesNothing) {
   must(mkdir("d"));
-  for (Duration waited{}; waited <= wire::lease_lifetime; waited += 1s) {
-    reclaimer->step();
-    clock.advance(1s);
-  }
+  pass_in_silence(wire::lease_lifetime + wire::outcome_retention + 20s);
   EXPECT_EQ(count_keys("ma") + count_keys("ml"), 0);
 }
 
