@@ -47,7 +47,7 @@ typedef struct spate_options {
   const char* cluster;
   /* By default $SPATE_KEY_FILE, or else the key of the local cluster. */
   const char* key_file;
-  /* How long a call waits out an outage. By default 120 s. */
+  /* How long a call waits out an outage. By default 120 s, and at most an hour. */
   uint32_t deadline_ms;
   /* The client's network threads, at most 64. By default chosen from the number of cores. */
   uint32_t io_threads;

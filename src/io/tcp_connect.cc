@@ -47,7 +47,7 @@ class Connector : public std::enable_shared_from_this<Connector> {
     socket_ = tcp::socket(socket_.get_executor(), endpoint.protocol(), descriptor);
     timer_.expires_after(timeout_);
     timer_.async_wait([self = shared_from_this()](std::error_code cancelled) {
-      if (!cancelled) self->socket_.cancel(cancelled);
+      if (!cancelled && self->socket_.is_open()) self->socket_.cancel();
     });
     socket_.async_connect(endpoint, [self = shared_from_this()](std::error_code error) {
       self->timer_.cancel();

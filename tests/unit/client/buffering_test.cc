@@ -45,8 +45,8 @@ TEST(WriteOrder, TheLengthStopsAtABufferedWriteThatFailed) {
 
 TEST(MemoryBudget, ReadAheadGetsHalfAndWritersTheRest) {
   MemoryBudget budget(16 * mib);
-  std::vector<Buffer> held;
-  for (int i = 0; i < 9; ++i) held.push_back(budget.try_take_for_read_ahead(mib));
+  std::vector<Buffer> held(9);
+  for (Buffer& buffer : held) buffer = budget.try_take_for_read_ahead(mib);
   EXPECT_FALSE(held[7].empty());
   EXPECT_TRUE(held[8].empty());
   for (int i = 0; i < 8; ++i) held.push_back(budget.take_for_writing(mib));

@@ -28,8 +28,8 @@ const ClusterKey key("the key of the test cluster");
 // until the test answers it.
 class Transport : public ::testing::Test {
  protected:
-  Transport() { listen({}); }
-  ~Transport() override {
+  void SetUp() override { listen({}); }
+  void TearDown() override {
     client_loop.stop();
     stop_server();
   }
@@ -116,7 +116,7 @@ class Transport : public ::testing::Test {
   static Result<Buffer> receive_raw(const FileDescriptor& raw) {
     FrameHeader header;
     if (recv(raw.get(), &header, sizeof header, MSG_WAITALL) <= 0) return fail(ENOTCONN, "closed");
-    const Buffer body = Buffer::allocate(header.body_bytes());
+    Buffer body = Buffer::allocate(header.body_bytes());
     recv(raw.get(), body.data(), body.size(), MSG_WAITALL);
     if (header.kind == FrameKind::failure) return fail(parse_failure(body));
     return body;
