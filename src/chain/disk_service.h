@@ -13,20 +13,12 @@ namespace spate::chain {
 
 class DiskService {
  public:
-  struct Counters {
-    uint64_t reads = 0;
-    uint64_t read_bytes = 0;
-    uint64_t writes = 0;
-    uint64_t written_bytes = 0;
-    uint64_t version_queries = 0;  // Asked of a tail.
-    uint64_t pending_chunks = 0;   // Now, rather than a total.
-  };
-
   // `pending` is the store's pending_keys().
   DiskService(DiskId disk, chunk::ChunkStore& store, io::Scheduler& scheduler, io::Network& network,
-              const std::vector<wire::ChunkKey>& pending);
+              const std::vector<wire::ChunkKey>& pending, DiskOptions options = {});
 
-  void set_routing(cluster::RoutingPtr routing);
+  // The disk answers reads until `lease_end`, by its Scheduler's clock.
+  void renew(cluster::RoutingPtr routing, TimePoint lease_end);
 
   // `grant` must last until `done` runs.
   void read(const wire::ReadItem& item, const wire::GrantT& grant,
@@ -36,7 +28,7 @@ class DiskService {
   void cut(wire::CutRequestT request, Callback<> done);
   Result<wire::VersionReplyT> version(const wire::VersionRequestT& request);
 
-  Counters counters() const;
+  DiskStatus status() const;
 
  private:
   View view() const { return {disk_, *routing_, store_, scheduler_.wall_time()}; }

@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/result.h"
+#include "wire/cluster.h"
 #include "wire/storage.h"
 
 namespace spate::chunk {
@@ -44,8 +45,9 @@ class Catalog {
   virtual ~Catalog() = default;
 
   virtual Result<Versions> find(const wire::ChunkKey& key) = 0;
-  // Up to `limit` keys of the chain and inode of `from`, in order, starting at it.
-  virtual Result<std::vector<wire::ChunkKey>> list(const wire::ChunkKey& from, size_t limit) = 0;
+  // Up to `limit` keys, in order, from `first` to `last` inclusive.
+  virtual Result<std::vector<wire::ChunkKey>> list(const wire::ChunkKey& first,
+                                                   const wire::ChunkKey& last, size_t limit) = 0;
   // No version ever staged here, even of a chunk since forgotten, has a higher sequence.
   virtual uint64_t highest_sequence() const = 0;
 };
@@ -80,6 +82,8 @@ class ChunkStore : public Catalog {
   virtual Result<std::vector<wire::ChunkKey>> pending_keys() = 0;
 
   virtual Usage usage() const = 0;
+  // The space that each chain takes, in order of id. One that takes none is left out.
+  virtual std::vector<wire::ChainUsage> chain_usage() const = 0;
 
   // Why the store has stopped accepting changes, as after a failed sync. Empty while it works.
   virtual std::string fault() const = 0;

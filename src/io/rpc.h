@@ -58,6 +58,10 @@ class Network {
   // ENOTCONN (no connection, or it broke), ETIMEDOUT, EKEYREJECTED (wrong key), EPROTO,
   // EPROTONOSUPPORT or EMSGSIZE.
   virtual void call(const std::string& address, Lane lane, Call call, Callback<Reply> done) = 0;
+
+  // Fails every outstanding call to the address with ENOTCONN, soon but not inside this call. For
+  // when a peer is known to be gone, and its timeouts are not worth waiting for.
+  virtual void disconnect(const std::string& address) = 0;
 };
 
 // The serving side. The callback must be called once, from any thread.

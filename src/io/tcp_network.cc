@@ -36,6 +36,11 @@ class Channel final : public TcpStream {
 
   bool has_failed() const { return state_ == State::failed; }
 
+  void give_up() {
+    abandon();
+    on_closed({ENOTCONN, "the node is down"});
+  }
+
   void call(Call call, Callback<Reply> done) {
     const uint64_t id = ++last_call_id_;
     Result<Frame> frame = request_frame(id, call);
@@ -241,6 +246,14 @@ class TcpNetwork final : public Network {
       found->second->connect();
     }
     found->second->call(std::move(call), std::move(done));
+  }
+
+  void disconnect(const std::string& address) override {
+    for (auto& [lane, channels] : channels_) {
+      if (auto found = channels.extract(address)) {
+        loop_.post([channel = std::move(found.mapped())] { channel->give_up(); });
+      }
+    }
   }
 
  private:

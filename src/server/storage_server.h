@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "chain/disk_status.h"
 #include "io/address.h"
 
 namespace spate::server {
@@ -23,6 +24,8 @@ struct StorageOptions {
   // For each disk. Zero means as much as its file system has room for.
   uint64_t capacity_bytes = 0;
   bool use_io_uring = true;
+  std::string rack;
+  chain::DiskOptions background;
 };
 
 class StorageServer {

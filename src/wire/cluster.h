@@ -9,6 +9,11 @@ namespace spate::wire {
 
 inline constexpr uint32_t max_replicas = 5;
 inline constexpr Duration heartbeat_interval = 500ms;
+// How long a heartbeat's reply lets a disk serve, by the node's clock; and how long the manager
+// waits, by its own, before a chain goes on without the disk. The gap allows for clocks whose rates
+// differ by a fifth.
+inline constexpr Duration node_lease = 2500ms;
+inline constexpr Duration failure_timeout = 3s;
 
 template <>
 struct Procedure<RoutingRequestT> : ProcedureIs<Method::routing, RoutingReplyT> {};

@@ -12,6 +12,7 @@ enum class Method : uint16_t {
   routing = 100,
   heartbeat = 101,
   status = 102,
+  node = 103,
 
   stat = 200,
   open = 201,
@@ -29,6 +30,9 @@ enum class Method : uint16_t {
   cut = 302,
   update = 303,
   version = 304,
+  inventory = 305,
+  fetch = 306,
+  verify = 307,
 };
 
 // Specialised for each request type, to give its `method` and its `Reply`.

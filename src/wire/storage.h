@@ -34,6 +34,12 @@ template <>
 struct Procedure<UpdateRequestT> : ProcedureIs<Method::update, EmptyT> {};
 template <>
 struct Procedure<VersionRequestT> : ProcedureIs<Method::version, VersionReplyT> {};
+template <>
+struct Procedure<InventoryRequestT> : ProcedureIs<Method::inventory, InventoryReplyT> {};
+template <>
+struct Procedure<FetchRequestT> : ProcedureIs<Method::fetch, FetchReplyT> {};
+template <>
+struct Procedure<VerifyRequestT> : ProcedureIs<Method::verify, VerifyReplyT> {};
 
 inline std::strong_ordering operator<=>(const ChunkKey& a, const ChunkKey& b) {
   return std::tuple(a.chain(), a.inode(), a.index()) <=>
@@ -42,6 +48,17 @@ inline std::strong_ordering operator<=>(const ChunkKey& a, const ChunkKey& b) {
 
 inline std::strong_ordering operator<=>(const ChunkVersion& a, const ChunkVersion& b) {
   return std::tuple(a.chain(), a.sequence()) <=> std::tuple(b.chain(), b.sequence());
+}
+
+inline ChunkKey first_key(ChainId chain) { return {InodeId::none, chain, ChunkIndex::first}; }
+inline ChunkKey last_key(ChainId chain) { return {InodeId{UINT64_MAX}, chain, ChunkIndex::fence}; }
+
+// The next possible key of the chain. No inode has the highest id.
+inline ChunkKey key_after(const ChunkKey& key) {
+  if (key.index() != ChunkIndex::fence) {
+    return {key.inode(), key.chain(), ChunkIndex{raw(key.index()) + 1}};
+  }
+  return {InodeId{raw(key.inode()) + 1}, key.chain(), ChunkIndex::first};
 }
 
 inline ChecksumSalt checksum_salt(const ChunkKey& key) {
