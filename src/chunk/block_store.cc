@@ -19,6 +19,10 @@ constexpr Duration sweep_interval = 1min;
 // A long sweep goes in short steps, so that it never holds up the loop.
 constexpr size_t sweep_step_chunks = 256;
 constexpr Duration sweep_step_interval = 20ms;
+// So many failed writes, each soon after the last, fault the disk. Successes in between do not
+// count, since a dying device has those too.
+constexpr uint32_t max_write_errors = 8;
+constexpr Duration write_error_memory = 10min;
 
 std::shared_ptr<const wire::ChunkHeaderT> header_of(const std::shared_ptr<const Record>& record) {
   if (!record) return nullptr;
@@ -44,7 +48,7 @@ class BlockStore final : public ChunkStore {
         cache_(index, options.record_cache_bytes),
         map_(index),
         space_(scheduler, disk, map_, options.capacity_bytes),
-        commits_(scheduler, disk, index, map_, space_),
+        commits_(scheduler, disk, index, map_, space_, std::move(options.on_damage)),
         reader_(scheduler, disk, space_) {}
 
   Result<> open() {
@@ -53,22 +57,24 @@ class BlockStore final : public ChunkStore {
     SPATE_TRY(commits_.load());
     scheduler_.post([this] {
       space_.start();
+      commits_.start();
       sweep(range_begin(Range::expiry));
     });
     return {};
   }
 
   Result<Versions> find(const wire::ChunkKey& key) override {
-    const ChunkState& state = SPATE_TRY(cache_.get(key))->state;
+    const ChunkState& state = SPATE_TRY(entry_of(key))->state;
     return Versions{header_of(state.committed), header_of(state.pending)};
   }
 
-  Result<std::vector<wire::ChunkKey>> list(const wire::ChunkKey& from, size_t limit) override {
+  Result<std::vector<wire::ChunkKey>> list(const wire::ChunkKey& first, const wire::ChunkKey& last,
+                                           size_t limit) override {
     std::vector<wire::ChunkKey> keys;
     // In this order, a chunk that a batch commits between the two scans is in at least one.
     for (const Range range : {Range::pending, Range::committed}) {
       const auto found =
-          SPATE_TRY(scan_keys(chunk_key(range, from), end_of_file_key(range, from), limit,
+          SPATE_TRY(scan_keys(chunk_key(range, first), chunk_key(range, last) + '\0', limit,
                               [](const ChunkState& state) { return state.latest() != nullptr; }));
       keys.insert(keys.end(), found.begin(), found.end());
     }
@@ -85,6 +91,7 @@ class BlockStore final : public ChunkStore {
 
   uint64_t highest_sequence() const override { return commits_.highest_sequence(); }
   Usage usage() const override { return space_.usage(); }
+  std::vector<wire::ChainUsage> chain_usage() const override { return commits_.chain_usage(); }
   std::string fault() const override { return commits_.fault() ? commits_.fault()->message : ""; }
 
   void read(const wire::ChunkKey& key, const wire::ChunkVersion& version, uint32_t offset,
@@ -153,12 +160,16 @@ class BlockStore final : public ChunkStore {
       draft.place({});
       return commits_.add(change_of(std::move(staging)), GroupCommit::Pace::prompt);
     }
-    const auto purpose = draft.has_data() ? Space::Purpose::data : Space::Purpose::truncation;
-    space_.allocate(count, purpose,
-                    [this, staging = std::move(staging)](Result<Blocks>&& blocks) mutable {
-                      if (!blocks) return abandon(std::move(staging), blocks.error());
-                      write_new_blocks(std::move(staging), *std::move(blocks));
-                    });
+    Space::Purpose purpose = Space::Purpose::data;
+    if (draft.replaces_no_fewer_blocks()) purpose = Space::Purpose::replacement;
+    if (!draft.has_data()) purpose = Space::Purpose::truncation;
+    space_.allocate(
+        count, purpose, [this, staging = std::move(staging)](Result<Blocks>&& blocks) mutable {
+          if (blocks) return write_new_blocks(std::move(staging), *std::move(blocks));
+          // Not now: stopping would call back into the allocator.
+          scheduler_.post([this, error = blocks.error()] { commits_.note_index_error(error); });
+          abandon(std::move(staging), blocks.error());
+        });
   }
 
   void write_new_blocks(std::unique_ptr<Staging> staging, Blocks blocks) {
@@ -167,11 +178,20 @@ class BlockStore final : public ChunkStore {
                                blocks = std::move(blocks)](Result<> written) mutable {
       if (written) return commits_.add_after_sync(change_of(std::move(staging)));
       space_.release(blocks);
+      note_write_error(written.error());
       abandon(std::move(staging), written.error());
     });
     for (Draft::Write& write : writes) {
       disk_.write(write.disk_offset, std::move(write.parts), all.branch());
     }
+  }
+
+  void note_write_error(const Error& error) {
+    if (error.code == ENOSPC || error.code == EDQUOT) return;
+    const TimePoint now = scheduler_.now();
+    if (now - std::exchange(last_write_error_, now) > write_error_memory) write_errors_ = 0;
+    if (++write_errors_ < max_write_errors) return;
+    commits_.stop({EIO, fmt::format("{} writes have failed: {}", write_errors_, error.message)});
   }
 
   GroupCommit::Change change_of(std::unique_ptr<Staging> staging) {
@@ -211,15 +231,23 @@ class BlockStore final : public ChunkStore {
     if (durable) --entry.pins;
   }
 
+  template <class T>
+  Result<T> from_index(Result<T> result) {
+    if (!result) commits_.note_index_error(result.error());
+    return result;
+  }
+
+  Result<Entry*> entry_of(const wire::ChunkKey& key) { return from_index(cache_.get(key)); }
+
   Result<Entry*> entry_to_change(const wire::ChunkKey& key) {
     if (commits_.fault()) return fail(*commits_.fault());
-    Entry* entry = SPATE_TRY(cache_.get(key));
+    Entry* entry = SPATE_TRY(entry_of(key));
     if (entry->staging) return fail(EBUSY, "{} is already being changed", wire::describe(key));
     return entry;
   }
 
   Result<const Record*> find_record(const wire::ChunkKey& key, const wire::ChunkVersion& version) {
-    const ChunkState& state = SPATE_TRY(cache_.get(key))->state;
+    const ChunkState& state = SPATE_TRY(entry_of(key))->state;
     if (is_version(state.committed, version)) return state.committed.get();
     if (is_version(state.pending, version)) return state.pending.get();
     return no_such_version(key, "version", version);
@@ -230,12 +258,13 @@ class BlockStore final : public ChunkStore {
   Result<std::vector<wire::ChunkKey>> scan_keys(std::string_view begin, std::string_view end,
                                                 size_t limit, bool (*counts)(const ChunkState&)) {
     std::vector<wire::ChunkKey> keys;
-    SPATE_TRY(index_.scan(begin, end, [&](std::string_view stored, auto) -> Result<bool> {
+    const auto visit = [&](std::string_view stored, auto) -> Result<bool> {
       const wire::ChunkKey key = SPATE_TRY(parse_chunk_key(stored));
       const Entry* entry = cache_.peek(key);
       if (entry == nullptr || counts(entry->state)) keys.push_back(key);
       return keys.size() < limit;
-    }));
+    };
+    SPATE_TRY(from_index(index_.scan(begin, end, visit)));
     return keys;
   }
 
@@ -254,7 +283,8 @@ class BlockStore final : public ChunkStore {
       }
       return true;
     };
-    const Result<> scanned = index_.scan(std::string(from), expiry_bound(cutoff_s), visit);
+    const Result<> scanned =
+        from_index(index_.scan(std::string(from), expiry_bound(cutoff_s), visit));
     if (!scanned) log::warning("cannot list expired chunks: {}", scanned.error().message);
 
     const bool finished = !scanned || has_room();
@@ -264,8 +294,8 @@ class BlockStore final : public ChunkStore {
   }
 
   Result<> forget_if_expired(std::string_view expiry_key, int64_t cutoff_s) {
-    const wire::ChunkKey key = SPATE_TRY(parse_chunk_key(expiry_key));
-    Entry& entry = *SPATE_TRY(cache_.get(key));
+    const wire::ChunkKey key = SPATE_TRY(from_index(parse_chunk_key(expiry_key)));
+    Entry& entry = *SPATE_TRY(entry_of(key));
     if (entry.staging || entry.state.pending || !entry.state.committed) return {};
     const int64_t expires_s = entry.state.committed->header->expires_s;
     if (expires_s != 0 && expires_s < cutoff_s) change_at_once(key, entry, {});
@@ -285,13 +315,15 @@ class BlockStore final : public ChunkStore {
   Space space_;
   GroupCommit commits_;
   Reader reader_;
+  uint32_t write_errors_ = 0;
+  TimePoint last_write_error_{};
 };
 
 }  // namespace
 
 Result<std::unique_ptr<ChunkStore>> open_block_store(io::Scheduler& scheduler, io::Disk& disk,
                                                      kv::Index& index, BlockStoreOptions options) {
-  auto store = std::make_unique<BlockStore>(scheduler, disk, index, options);
+  auto store = std::make_unique<BlockStore>(scheduler, disk, index, std::move(options));
   SPATE_TRY(store->open());
   return store;
 }

@@ -30,7 +30,8 @@ struct Mutation {
   uint32_t keep_bytes = 0;
   uint32_t offset = 0;
   Buffer data;
-  // The block checksums of `data`, which the caller has verified.
+  // The block checksums of `data`, which the caller has verified. With `keep_bytes` zero they are
+  // stored as they are, so a damaged chunk can be copied and stay damaged.
   std::vector<uint32_t> checksums;
 };
 
@@ -65,6 +66,8 @@ class ChunkStore : public Catalog {
   // the committed one too). A chunk has one mutation under way at a time. On failure nothing has
   // changed: ENOSPC, which a mutation without data never gets from a merely full store; EBADMSG,
   // if a block that has to be merged is damaged; EINVAL, if the mutation contradicts itself; EIO.
+  // The version may be any, even a lower one. A whole state that needs no more blocks than the
+  // latest version has may use a reserve, which on a full host has room for the largest chunk.
   virtual void stage(Mutation mutation, StageAs stage_as, Callback<> done) = 0;
 
   // Makes the pending version, which must be `version`, the committed one. That shows at once and
@@ -85,7 +88,8 @@ class ChunkStore : public Catalog {
   // The space that each chain takes, in order of id. One that takes none is left out.
   virtual std::vector<wire::ChainUsage> chain_usage() const = 0;
 
-  // Why the store has stopped accepting changes, as after a failed sync. Empty while it works.
+  // Why the store has stopped accepting changes, as after a failed sync, repeated failed writes or
+  // damage to its index. Empty while it works.
   virtual std::string fault() const = 0;
 };
 

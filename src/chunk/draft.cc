@@ -34,6 +34,10 @@ Result<> Draft::check(const Mutation& mutation, const Record* base) {
 
 Draft::Draft(Mutation mutation, const Record* base) : mutation_(std::move(mutation)) {
   if (!has_data()) mutation_.offset = 0;
+  if (base != nullptr) {
+    base_length_ = base->header->length;
+    base_block_count_ = block_count(*base);
+  }
   const uint32_t keep = mutation_.keep_bytes;
   const size_t kept_blocks = blocks_touched(0, keep);
   const size_t total_blocks = blocks_touched(0, mutation_.header.length);
@@ -51,14 +55,19 @@ Draft::Draft(Mutation mutation, const Record* base) : mutation_(std::move(mutati
   const uint32_t end = (data_end() + block_bytes - 1) / block_bytes;
   const uint32_t first_whole = (mutation_.offset + block_bytes - 1) / block_bytes;
   const uint32_t end_whole = std::max(first_whole, data_end() / block_bytes);
+  const Blocks replaced = blocks_of(keep == 0 ? base : nullptr);
   if (first < first_whole) add_partial_block(first);
-  if (first_whole < end_whole) add_whole_blocks(first_whole, end_whole);
-  if (end_whole < end) add_partial_block(end_whole);
+  for (uint32_t from = first_whole, to = 0; from < end_whole; from = to + 1) {
+    to = from;
+    while (to < end_whole && !stays_hole(replaced, to)) ++to;
+    if (from < to) add_whole_blocks(from, to);
+  }
+  if (end_whole < end && !stays_hole(replaced, end_whole)) add_partial_block(end_whole);
   std::ranges::copy(mutation_.checksums, record_->checksums.begin() + first);
 
   // A cut inside a block leaves bytes there that must become zeros.
   const uint32_t cut = keep / block_bytes;
-  if (keep % block_bytes != 0 && keep < base->header->length && blocks_[cut] != hole &&
+  if (keep % block_bytes != 0 && keep < base_length_ && blocks_[cut] != hole &&
       (cut < first || cut >= end)) {
     add_partial_block(cut);
     std::ranges::sort(pieces_, {}, &Piece::position);
@@ -67,6 +76,22 @@ Draft::Draft(Mutation mutation, const Record* base) : mutation_(std::move(mutati
 
 uint32_t Draft::data_end() const {
   return mutation_.offset + static_cast<uint32_t>(mutation_.data.size());
+}
+
+// A whole state has zeros for holes. Storing those would make a sparse chunk grow when it is
+// mended.
+bool Draft::stays_hole(const Blocks& replaced, uint32_t position) const {
+  if (position >= replaced.size() || replaced[position] != hole) return false;
+  const uint32_t start = position * block_bytes;
+  const uint32_t checksum = mutation_.checksums[position - mutation_.offset / block_bytes];
+  const std::string_view bytes =
+      mutation_.data.view().substr(start - mutation_.offset, block_bytes);
+  return checksum == block_checksum(wire::checksum_salt(mutation_.key), start, {}) &&
+         bytes.find_first_not_of('\0') == std::string_view::npos;
+}
+
+bool Draft::replaces_no_fewer_blocks() const {
+  return mutation_.keep_bytes == 0 && new_block_count() <= base_block_count_;
 }
 
 void Draft::add_whole_blocks(uint32_t first, uint32_t end) {
@@ -107,7 +132,9 @@ Result<> Draft::merge() {
     const std::span<std::byte> block = piece.bytes.span();
     uint32_t kept = 0;
     if (piece.old_block != hole) {
-      if (block_checksum(salt, start, block) != piece.old_checksum) {
+      // As a reader would: damage past the length must not fail a chunk that reads as sound.
+      const auto old_bytes = block.first(std::min(base_length_ - start, block_bytes));
+      if (block_checksum(salt, start, old_bytes) != piece.old_checksum) {
         return fail(EBADMSG, "block {} fails its checksum", piece.position);
       }
       kept = std::min(mutation_.keep_bytes - start, block_bytes);

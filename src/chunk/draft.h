@@ -29,6 +29,8 @@ class Draft {
   Draft(Mutation mutation, const Record* base);
 
   bool has_data() const { return !mutation_.data.empty(); }
+  // Whether this is a whole state that takes no more space than the version before it.
+  bool replaces_no_fewer_blocks() const;
   std::vector<Read> old_blocks() const;
   // EBADMSG if an old block is damaged.
   Result<> merge();
@@ -49,11 +51,14 @@ class Draft {
   };
 
   uint32_t data_end() const;
+  bool stays_hole(const Blocks& replaced, uint32_t position) const;
   void add_whole_blocks(uint32_t first, uint32_t end);
   void add_partial_block(uint32_t position);
 
   Mutation mutation_;
   std::shared_ptr<Record> record_ = std::make_shared<Record>();
+  uint32_t base_length_ = 0;
+  size_t base_block_count_ = 0;
   Blocks blocks_;
   std::vector<Piece> pieces_;
 };

@@ -15,16 +15,28 @@ constexpr Duration lazy_delay = 20ms;
 }  // namespace
 
 GroupCommit::GroupCommit(io::Scheduler& scheduler, io::Disk& disk, kv::Index& index, BlockMap& map,
-                         Space& space)
-    : scheduler_(scheduler), disk_(disk), index_(index), map_(map), space_(space) {}
+                         Space& space, std::function<void(const Error&)> on_damage)
+    : scheduler_(scheduler),
+      disk_(disk),
+      index_(index),
+      map_(map),
+      space_(space),
+      on_damage_(std::move(on_damage)) {}
 
 Result<> GroupCommit::load() {
+  SPATE_TRY(chain_blocks_.load(index_, map_.taken_blocks()));
   const std::optional<std::string> stored = SPATE_TRY(index_.get(range_begin(Range::sequence)));
   if (!stored) return {};
   const auto record =
       SPATE_TRY(wire::decode_record<wire::SequenceRecordT>(*stored, "the highest sequence"));
   highest_sequence_ = saved_sequence_ = record.highest;
   return {};
+}
+
+void GroupCommit::start() {
+  if (!chain_blocks_.has_unsaved()) return;
+  next_.prompt = true;
+  write_soon();
 }
 
 void GroupCommit::note_sequence(uint64_t sequence) {
@@ -34,11 +46,16 @@ void GroupCommit::note_sequence(uint64_t sequence) {
 void GroupCommit::add(Change change, Pace pace) {
   if (fault_) return reject(std::move(change.done));
   const Blocks dropped = blocks_only_in(change.before, change.after);
+  const Blocks added = blocks_only_in(change.after, change.before);
   Result<> marked = map_.mark_stored(dropped, false);
-  if (marked) marked = map_.mark_stored(blocks_only_in(change.after, change.before), true);
+  if (marked) marked = map_.mark_stored(added, true);
   next_.callbacks.push_back(std::move(change.done));
-  if (!marked) return stop(marked.error());
+  if (!marked) {
+    note_index_error(marked.error());
+    return stop(marked.error());
+  }
 
+  chain_blocks_.change(change.key.chain(), added.size(), dropped.size());
   save_state(change.key, change.before, change.after, next_.batch);
   next_.dropped.insert(next_.dropped.end(), dropped.begin(), dropped.end());
   space_.expect(dropped.size());
@@ -77,6 +94,7 @@ void GroupCommit::write() {
   Group group = std::exchange(next_, {});
   kv::Index::Batch batch = std::move(group.batch);
   map_.save(batch);
+  chain_blocks_.save(batch);
   if (std::exchange(saved_sequence_, highest_sequence_) != highest_sequence_) {
     wire::SequenceRecordT record;
     record.highest = highest_sequence_;
@@ -84,6 +102,7 @@ void GroupCommit::write() {
   }
   index_.write(std::move(batch), [this, group = std::move(group)](Result<> written) mutable {
     if (!written) {
+      note_index_error(written.error());
       stop(written.error());
       for (Callback<>& done : group.callbacks) reject(std::move(done));
       return;
@@ -115,6 +134,12 @@ void GroupCommit::stop(const Error& cause) {
   space_.stop(*fault_);
   Group abandoned = std::exchange(next_, {});
   for (Callback<>& done : abandoned.callbacks) reject(std::move(done));
+}
+
+void GroupCommit::note_index_error(const Error& error) {
+  if (error.code != EBADMSG) return;
+  if (on_damage_) std::exchange(on_damage_, nullptr)(error);
+  stop(error);
 }
 
 void GroupCommit::reject(Callback<> done) {

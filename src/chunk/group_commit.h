@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chunk/block_map.h"
+#include "chunk/chain_blocks.h"
 #include "chunk/space.h"
 
 namespace spate::chunk {
@@ -24,9 +25,12 @@ class GroupCommit {
   enum class Pace { prompt, lazy };
 
   GroupCommit(io::Scheduler& scheduler, io::Disk& disk, kv::Index& index, BlockMap& map,
-              Space& space);
+              Space& space, std::function<void(const Error&)> on_damage);
 
+  // Once the map is loaded.
   Result<> load();
+  // Stores what load() had to work out.
+  void start();
 
   // Changes become durable in the order of these calls.
   void add(Change change, Pace pace);
@@ -39,8 +43,13 @@ class GroupCommit {
   // Durable with the next batch.
   void note_sequence(uint64_t sequence);
 
+  std::vector<wire::ChainUsage> chain_usage() const { return chain_blocks_.usage(); }
+
   // Set for good once what is on the disk is in doubt. Every change then fails with it.
   const std::optional<Error>& fault() const { return fault_; }
+  void stop(const Error& cause);
+  // Takes any error that came from the index, and stops if it is one of damage.
+  void note_index_error(const Error& error);
 
  private:
   struct Group {
@@ -54,7 +63,6 @@ class GroupCommit {
   void write_soon();
   void write();
   void start_timer();
-  void stop(const Error& cause);
   void reject(Callback<> done);
 
   io::Scheduler& scheduler_;
@@ -62,7 +70,9 @@ class GroupCommit {
   kv::Index& index_;
   BlockMap& map_;
   Space& space_;
+  std::function<void(const Error&)> on_damage_;
 
+  ChainBlocks chain_blocks_;
   std::vector<Change> unsynced_;
   Group next_;
   bool syncing_ = false;

@@ -25,10 +25,11 @@ struct Window {
     const auto block_start = static_cast<uint32_t>(start() + block * block_bytes);
     const uint32_t from = std::max(offset, block_start);
     const uint32_t to = std::min(end, block_start + block_bytes);
-    if (from == block_start && to == std::min(version_length, block_start + block_bytes)) return {};
+    const uint32_t block_end = std::min(version_length, block_start + block_bytes);
+    if (from == block_start && to == block_end) return {};
 
     const ChecksumSalt salt = wire::checksum_salt(key);
-    const auto bytes = blocks.data.span().subspan(block * block_bytes, block_bytes);
+    const auto bytes = blocks.data.span().subspan(block * block_bytes, block_end - block_start);
     if (block_checksum(salt, block_start, bytes) != blocks.checksums[block]) {
       return fail(EBADMSG, "{}: block {} fails its checksum", wire::describe(key),
                   block_start / block_bytes);

@@ -37,6 +37,12 @@ std::unexpected<Error> malformed_key(std::string_view stored) {
   return fail(EBADMSG, "the chunk index holds a malformed key of {} bytes", stored.size());
 }
 
+Result<uint32_t> parse_numbered_key(std::string_view stored) {
+  if (stored.size() != 1 + sizeof(uint32_t)) return malformed_key(stored);
+  stored.remove_prefix(1);
+  return take<uint32_t>(stored);
+}
+
 bool is_consistent(const Record& record) {
   const uint32_t length = record.header->length;
   if (length > wire::max_chunk_bytes || record.checksums.size() != blocks_touched(0, length)) {
@@ -85,13 +91,15 @@ std::string chunk_key(Range range, const wire::ChunkKey& key) {
   return with_chunk(range_begin(range), key);
 }
 
-std::string end_of_file_key(Range range, const wire::ChunkKey& key) {
-  return chunk_key(range, {key.inode(), key.chain(), ChunkIndex::fence}) + '\0';
-}
-
 std::string expiry_bound(int64_t expires_s) {
   std::string key = range_begin(Range::expiry);
   append(key, static_cast<uint64_t>(std::max<int64_t>(expires_s, 0)));
+  return key;
+}
+
+std::string usage_key(ChainId chain) {
+  std::string key = range_begin(Range::usage);
+  append(key, raw(chain));
   return key;
 }
 
@@ -109,11 +117,11 @@ Result<wire::ChunkKey> parse_chunk_key(std::string_view stored) {
   return wire::ChunkKey(inode, chain, ChunkIndex{take<uint32_t>(stored)});
 }
 
-Result<uint32_t> parse_zone_key(std::string_view stored) {
-  if (stored.size() != 1 + sizeof(uint32_t)) return malformed_key(stored);
-  stored.remove_prefix(1);
-  return take<uint32_t>(stored);
+Result<ChainId> parse_usage_key(std::string_view stored) {
+  return ChainId{SPATE_TRY(parse_numbered_key(stored))};
 }
+
+Result<uint32_t> parse_zone_key(std::string_view stored) { return parse_numbered_key(stored); }
 
 Result<ChunkState> load_state(kv::Index& index, const wire::ChunkKey& key) {
   ChunkState state;
@@ -158,6 +166,12 @@ std::vector<wire::Extent> extents_of(std::span<const uint64_t> blocks) {
   }
   extents.shrink_to_fit();
   return extents;
+}
+
+size_t block_count(const Record& record) {
+  size_t count = 0;
+  for (const wire::Extent& extent : record.extents) count += extent.count();
+  return count;
 }
 
 Blocks blocks_only_in(const ChunkState& state, const ChunkState& other) {

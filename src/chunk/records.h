@@ -36,6 +36,7 @@ enum class Range : char {
   expiry = 'e',
   pending = 'p',
   sequence = 's',
+  usage = 'u',
   zone = 'z',
 };
 
@@ -43,14 +44,14 @@ std::string range_begin(Range range);
 std::string range_end(Range range);
 
 std::string chunk_key(Range range, const wire::ChunkKey& key);
-// The first key after those of the chunks that share `key`'s chain and inode.
-std::string end_of_file_key(Range range, const wire::ChunkKey& key);
 // Sorts after the expiry keys of all earlier times, and before the rest.
 std::string expiry_bound(int64_t expires_s);
+std::string usage_key(ChainId chain);
 std::string zone_key(uint32_t zone);
 
 // For keys of the committed, pending and expiry ranges.
 Result<wire::ChunkKey> parse_chunk_key(std::string_view stored);
+Result<ChainId> parse_usage_key(std::string_view stored);
 Result<uint32_t> parse_zone_key(std::string_view stored);
 
 Result<ChunkState> load_state(kv::Index& index, const wire::ChunkKey& key);
@@ -61,6 +62,8 @@ void save_state(const wire::ChunkKey& key, const ChunkState& before, const Chunk
 // The disk block at each position of a version, which may be null, and the reverse.
 Blocks blocks_of(const Record* record);
 std::vector<wire::Extent> extents_of(std::span<const uint64_t> blocks);
+// How many blocks of a version are not holes.
+size_t block_count(const Record& record);
 
 // The disk blocks that `state` uses and `other`, a state of the same chunk, does not.
 Blocks blocks_only_in(const ChunkState& state, const ChunkState& other);

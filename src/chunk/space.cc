@@ -9,13 +9,20 @@
 namespace spate::chunk {
 namespace {
 
-constexpr uint64_t truncation_reserve_blocks = 4096;
+// The reserve has room to replace the largest chunk, and to truncate others meanwhile.
+constexpr uint64_t truncation_reserve_blocks = 256;
+constexpr uint64_t reserve_blocks = wire::max_chunk_bytes / block_bytes + truncation_reserve_blocks;
 constexpr uint32_t max_step_zones = 8;
 constexpr Duration growth_retry_delay = 1s;
 // Space that was just freed is often wanted again.
 constexpr Duration trim_delay = 2s;
 
 uint64_t excess(uint64_t value, uint64_t limit) { return value > limit ? value - limit : 0; }
+
+uint64_t blocks_to_leave(Space::Purpose purpose) {
+  if (purpose == Space::Purpose::data) return reserve_blocks;
+  return purpose == Space::Purpose::replacement ? truncation_reserve_blocks : 0;
+}
 
 }  // namespace
 
@@ -62,8 +69,7 @@ void Space::serve() {
 
 std::optional<Result<Blocks>> Space::attempt(const Request& request) {
   if (stopped_) return fail(*stopped_);
-  const bool for_data = request.purpose == Purpose::data;
-  if (for_data && capacity_bytes_ != 0) {
+  if (request.purpose == Purpose::data && capacity_bytes_ != 0) {
     const uint64_t over =
         excess(map_.taken_blocks() + request.count, capacity_bytes_ / block_bytes);
     if (over > returning_blocks_) {
@@ -73,7 +79,7 @@ std::optional<Result<Blocks>> Space::attempt(const Request& request) {
   }
 
   const uint64_t missing =
-      excess(request.count + (for_data ? truncation_reserve_blocks : 0), map_.free_blocks());
+      excess(request.count + blocks_to_leave(request.purpose), map_.free_blocks());
   if (missing == 0 && map_.longest_free_run() >= request.count) return map_.take(request.count);
   // A short wait for a new zone is better than scattering data that will be read many times.
   grow(missing > 0);
@@ -116,7 +122,7 @@ Usage Space::usage() const {
   if (capacity_bytes_ != 0) return {capacity_bytes_, used_bytes};
   const uint64_t free_bytes =
       map_.free_blocks() * block_bytes + round_down(spare_host_bytes(), zone_bytes);
-  return {used_bytes + excess(free_bytes, truncation_reserve_blocks * block_bytes), used_bytes};
+  return {used_bytes + excess(free_bytes, reserve_blocks * block_bytes), used_bytes};
 }
 
 // Growing a file stalls its I/O for a moment, so a large disk grows in large steps.
@@ -131,7 +137,7 @@ void Space::grow(bool beyond_capacity) {
   if (resizing_ || scheduler_.now() < next_growth_) return;
   uint64_t wanted = step_zones();
   if (capacity_bytes_ != 0) {
-    const uint64_t blocks = capacity_bytes_ / block_bytes + truncation_reserve_blocks;
+    const uint64_t blocks = capacity_bytes_ / block_bytes + reserve_blocks;
     const uint64_t allowed = excess(round_up(blocks, zone_blocks) / zone_blocks, map_.open_zones());
     wanted = std::min(wanted, std::max<uint64_t>(allowed, beyond_capacity ? 1 : 0));
   }

@@ -15,8 +15,9 @@ namespace spate::chunk {
 
 class Space {
  public:
-  // A truncation needs a block in order to free others, so it may draw on a reserve.
-  enum class Purpose { data, truncation };
+  // A replacement or a truncation needs blocks in order to free as many, so each may draw on a
+  // reserve.
+  enum class Purpose { data, replacement, truncation };
 
   // A capacity of zero means as much as the host has room for.
   Space(io::Scheduler& scheduler, io::Disk& disk, BlockMap& map, uint64_t capacity_bytes);

@@ -108,15 +108,18 @@ TEST_F(BlockStoreTest, RefusesAMutationThatContradictsItself) {
   EXPECT_EQ(bytes_of(key_, 1), "abc");
 }
 
-TEST_F(BlockStoreTest, ListsOneFilesChunksInOrderWhetherPendingOrCommitted) {
+TEST_F(BlockStoreTest, ListsChunksInOrderWhetherPendingOrCommitted) {
   const wire::ChunkKey fence = chunk_at(raw(ChunkIndex::fence));
   for (const auto& key : {chunk_at(1), chunk_at(256), fence, chunk_at(0, 8), chunk_at(3, 7, 2)}) {
     must(put(make_mutation(key, 1)));
   }
   must(put_pending(make_mutation(chunk_at(2), 1)));
   must(put_pending(make_mutation(chunk_at(256), 2)));
-  EXPECT_EQ(must(store().list(chunk_at(2), 10)), (std::vector{chunk_at(2), chunk_at(256), fence}));
-  EXPECT_EQ(must(store().list(chunk_at(0), 2)), (std::vector{chunk_at(1), chunk_at(2)}));
+  EXPECT_EQ(must(store().list(chunk_at(2), fence, 10)), (std::vector{chunk_at(2), chunk_at(256), fence}));
+  EXPECT_EQ(must(store().list(chunk_at(0), fence, 2)), (std::vector{chunk_at(1), chunk_at(2)}));
+  EXPECT_EQ(must(store().list(fence, wire::last_key(ChainId{2}), 10)),
+            (std::vector{fence, chunk_at(0, 8), chunk_at(3, 7, 2)}));
+  EXPECT_TRUE(must(store().list(fence, chunk_at(0), 10)).empty());
 }
 
 TEST_F(BlockStoreTest, ASlowReadKeepsItsBytesWhileTheChunkIsOverwritten) {
@@ -272,7 +275,7 @@ TEST_F(BlockStoreTest, AFailedSyncOrBatchStopsChangesForGoodButNotReads) {
 TEST_F(BlockStoreTest, ForgetsAVersionAnHourAfterItExpiresButKeepsItsSequence) {
   for (uint32_t i = 0; i < 1000; ++i) must(put(expiring(chunk_at(i), i + 1, 10min)));
   scheduler_.advance(69min);
-  EXPECT_EQ(must(store().list(key_, 2000)).size(), 1000U);
+  EXPECT_EQ(must(store().list(key_, wire::last_key(key_.chain()), 2000)).size(), 1000U);
   scheduler_.advance(3min);
   memory_.cut_power();
   EXPECT_FALSE(must(store().find(key_)).latest());
