@@ -33,6 +33,11 @@ enum class Method : uint16_t {
   inventory = 305,
   fetch = 306,
   verify = 307,
+
+  audit = 400,
+  links = 401,
+  names = 402,
+  inspect = 403,
 };
 
 // Specialised for each request type, to give its `method` and its `Reply`.
