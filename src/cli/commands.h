@@ -9,6 +9,8 @@ void add_up(Program& program);
 void add_down(Program& program);
 void add_env(Program& program);
 void add_status(Program& program);
+void add_node(Program& program);
+void add_fsck(Program& program);
 
 void add_meta(Program& program);
 void add_storage(Program& program);

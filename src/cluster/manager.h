@@ -20,6 +20,9 @@ class Manager {
   struct Options {
     // Zero means the count in the store, or the default in a new one.
     uint32_t replicas = 0;
+    // The replicas in sync that a write needs. Zero means the count in the store, or in a new one
+    // two, or one if there is only one replica.
+    uint32_t min_replicas = 0;
     Membership::Options membership;
     // The meta server's own, for status. Called on the scheduler.
     std::function<std::vector<wire::CounterT>()> counters;

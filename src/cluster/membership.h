@@ -42,6 +42,8 @@ class Membership {
     // Of the meta server that runs the manager.
     std::string address;
     uint32_t pid = 0;
+    // How long a failed disk is waited for before its chains are copied elsewhere.
+    Duration replace_after = 5min;
   };
 
   // `records` are as load_records() gives them, with the cluster's id and replicas filled in.

@@ -1,8 +1,13 @@
 // The manager's procedures.
+//
+// Errors with a meaning of their own here:
+//   EIDRM            to a heartbeat: the node has been removed, and should stop
+//   ENOTRECOVERABLE  to a removal: it needs `force`, and the message says what that may lose
 #pragma once
 
 #include "base/units.h"
 #include "wire/cluster_generated.h"
+#include "wire/common_generated.h"
 #include "wire/method.h"
 
 namespace spate::wire {
@@ -21,5 +26,7 @@ template <>
 struct Procedure<HeartbeatRequestT> : ProcedureIs<Method::heartbeat, HeartbeatReplyT> {};
 template <>
 struct Procedure<StatusRequestT> : ProcedureIs<Method::status, StatusReplyT> {};
+template <>
+struct Procedure<NodeRequestT> : ProcedureIs<Method::node, EmptyT> {};
 
 }  // namespace spate::wire
