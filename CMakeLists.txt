@@ -10,6 +10,8 @@ project(SpateFS VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SPATE_TESTS "Build the tests" ON)
 option(SPATE_WERROR "Treat compiler warnings as errors" OFF)
+option(SPATE_FUZZ "Build the libFuzzer program, which needs Clang" OFF)
+set(SPATE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -26,6 +28,12 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${SPATE_WERROR}>:-Werror>)
 add_link_options(-Wl,--as-needed -Wl,--gc-sections)
+if(SPATE_SANITIZE)
+  # GCC warns of the fences in Asio's headers, which ThreadSanitizer does not model.
+  add_compile_options(-fsanitize=${SPATE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+  add_link_options(-fsanitize=${SPATE_SANITIZE})
+endif()
 
 include(cmake/Dependencies.cmake)
 add_subdirectory(src)

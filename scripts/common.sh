@@ -19,8 +19,8 @@ misused() {
   exit 2
 }
 
-# SPATE_WERROR=ON or OFF in the environment sets the CMake option of that name.
-configure_release() {
-  cmake -S "$root" --preset release --log-level=WARNING \
+# Takes a preset. SPATE_WERROR=ON or OFF in the environment sets the CMake option of that name.
+configure() {
+  cmake -S "$root" --preset "$1" --log-level=WARNING \
     ${SPATE_WERROR:+"-DSPATE_WERROR=$SPATE_WERROR"} >/dev/null
 }

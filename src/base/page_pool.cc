@@ -1,5 +1,6 @@
 #include "base/page_pool.h"
 
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -46,6 +47,8 @@ std::shared_ptr<std::byte> PagePool::allocate(size_t size) {
   slab->free_pieces.pop_back();
   if (slab->free_pieces.empty()) full_.splice(full_.end(), slabs, slab);
   lock.unlock();
+  // All that is not handed out stays poisoned. Direct I/O may use the rest of the last page.
+  ASAN_UNPOISON_MEMORY_REGION(piece, round_up(size, Buffer::page_bytes));
   return {piece, [this, slab](std::byte* done) { release(slab, done); }};
 }
 
@@ -57,6 +60,7 @@ PagePool::Slab PagePool::make_slab(size_t piece_bytes) {
     idle_.erase(idle);
   } else {
     slab.memory = map_aligned(slab.size_bytes, slab_bytes);
+    ASAN_POISON_MEMORY_REGION(slab.memory, slab.size_bytes);
   }
   for (size_t end = slab.size_bytes; end > 0; end -= piece_bytes) {
     slab.free_pieces.push_back(slab.memory + end - piece_bytes);
@@ -66,6 +70,7 @@ PagePool::Slab PagePool::make_slab(size_t piece_bytes) {
 
 void PagePool::release(Slabs::iterator slab, std::byte* piece) {
   const std::lock_guard lock(mutex_);
+  ASAN_POISON_MEMORY_REGION(piece, slab->piece_bytes);
   Slabs& slabs = with_room_[slab->piece_bytes];
   if (slab->free_pieces.empty()) slabs.splice(slabs.begin(), full_, slab);
   slab->free_pieces.push_back(piece);
@@ -78,6 +83,7 @@ void PagePool::release(Slabs::iterator slab, std::byte* piece) {
   slabs.erase(slab);
   while (idle_bytes_ > max_idle_bytes) {
     const auto largest = std::prev(idle_.end());
+    ASAN_UNPOISON_MEMORY_REGION(largest->second, largest->first);  // For the next mapping here.
     munmap(largest->second, largest->first);
     idle_bytes_ -= largest->first;
     idle_.erase(largest);
