@@ -46,14 +46,15 @@ class CutRun : public std::enable_shared_from_this<CutRun> {
     return true;
   }
 
+  wire::ChunkKey last_chunk(const wire::Cut& cut) const {
+    return {cut.inode(), request_.chain, ChunkIndex{raw(ChunkIndex::fence) - 1}};
+  }
+
   Result<> list_more(Fenced& file) const {
-    file.keys = SPATE_TRY(ports_.catalog.list(*file.unlisted, keys_per_listing));
+    file.keys =
+        SPATE_TRY(ports_.catalog.list(*file.unlisted, last_chunk(file.cut), keys_per_listing));
     file.unlisted.reset();
-    if (!file.keys.empty() && file.keys.back().index() == ChunkIndex::fence) file.keys.pop_back();
-    if (file.keys.size() == keys_per_listing) {
-      const auto next = static_cast<ChunkIndex>(raw(file.keys.back().index()) + 1);
-      file.unlisted.emplace(file.cut.inode(), request_.chain, next);
-    }
+    if (file.keys.size() == keys_per_listing) file.unlisted = wire::key_after(file.keys.back());
     return {};
   }
 
@@ -72,7 +73,7 @@ class CutRun : public std::enable_shared_from_this<CutRun> {
       outcome_ = std::move(result);
     } else if (key.index() == ChunkIndex::fence) {
       const wire::ChunkKey first(cut.inode(), request_.chain, cut.index());
-      fenced_.push_back({cut, ports_.changing_chunks(first), first});
+      fenced_.push_back({cut, ports_.changing_chunks(first, last_chunk(cut)), first});
     }
     advance();
   }

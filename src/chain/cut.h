@@ -14,7 +14,8 @@ struct CutPorts {
   // Its callback may run inside the call.
   std::function<void(const wire::ChunkKey&, Trim, Callback<>)> submit;
   // The chunks with a change under way, as Replica::changing_chunks() gives them.
-  std::function<std::vector<wire::ChunkKey>(const wire::ChunkKey&)> changing_chunks;
+  std::function<std::vector<wire::ChunkKey>(const wire::ChunkKey&, const wire::ChunkKey&)>
+      changing_chunks;
   chunk::Catalog& catalog;
 };
 

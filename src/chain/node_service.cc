@@ -118,6 +118,24 @@ void NodeService::handle(io::Request request, Callback<io::Reply> done) const {
                                             [](auto& disk, auto message, auto reply) {
                                               reply(io::make_reply(disk.version(message)));
                                             });
+    case wire::Method::inventory:
+      return on_disk<wire::InventoryRequestT>(request, std::move(done),
+                                              [](auto& disk, auto message, auto reply) {
+                                                reply(io::make_reply(disk.inventory(message)));
+                                              });
+    case wire::Method::fetch:
+      return on_disk<wire::FetchRequestT>(
+          request, std::move(done),
+          [room = request.reply_room_bytes](auto& disk, auto message, auto reply) {
+            disk.fetch(message, room, std::move(reply));
+          });
+    case wire::Method::verify:
+      return on_disk<wire::VerifyRequestT>(
+          request, std::move(done), [](auto& disk, auto message, auto reply) {
+            disk.verify(message, [reply = std::move(reply)](auto outcome) mutable {
+              reply(io::make_reply(outcome));
+            });
+          });
     default:
       return done(fail(ENOSYS, "this is a storage node, not a meta server: it has no procedure {}",
                        raw(request.method)));

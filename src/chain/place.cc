@@ -1,5 +1,6 @@
 #include "chain/place.h"
 
+#include <algorithm>
 #include <cerrno>
 
 namespace spate::chain {
@@ -14,15 +15,27 @@ Result<Place> find_place(const cluster::Routing& routing, DiskId disk, ChainId c
   }
   Place place{.version = known->version};
   bool found = false;
+  uint32_t in_sync = 0;
   for (const wire::ChainMember& member : known->members) {
-    if (member.state() != wire::ReplicaState::serving) continue;
+    if (member.state() == wire::ReplicaState::offline) continue;
     if (found && !place.successor) place.successor = member;
-    found = found || member.disk() == disk;
+    if (member.disk() == disk) {
+      found = true;
+      place.state = member.state();
+    }
     if (!found) ++place.position;
-    place.tail = member;
+    if (is_in_sync(member.state())) ++in_sync;
+    if (member.state() == wire::ReplicaState::serving) place.tail = member;
   }
-  if (!found) return fail(EREMCHG, "disk {:016x} does not serve chain {}", raw(disk), raw(chain));
+  if (!found) return fail(EREMCHG, "disk {:016x} is not active in chain {}", raw(disk), raw(chain));
+  place.writable = in_sync >= routing.min_replicas(chain);
   return place;
+}
+
+bool is_dismissed(const cluster::Routing& routing, DiskId disk, ChainId chain) {
+  const wire::ChainT* known = routing.chain(chain);
+  return known != nullptr &&
+         std::ranges::find(known->members, disk, &wire::ChainMember::disk) == known->members.end();
 }
 
 }  // namespace spate::chain

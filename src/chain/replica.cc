@@ -5,16 +5,21 @@
 namespace spate::chain {
 namespace {
 
-constexpr size_t max_settling = 8;
+constexpr size_t max_settling = 32;
 
-// An update that names the pending version, without its bytes.
-Result<Update> pending_update(const View& view, const wire::ChunkKey& key) {
+// An update that names the latest version, without its bytes.
+Result<Update> latest_update(const View& view, const wire::ChunkKey& key) {
   const chunk::Versions versions = SPATE_TRY(view.catalog.find(key));
-  SPATE_CHECK(versions.pending);
   Update update;
   update.request.key = key;
-  update.request.header = std::make_unique<wire::ChunkHeaderT>(*versions.pending);
+  update.request.header = std::make_unique<wire::ChunkHeaderT>(
+      versions.latest() != nullptr ? *versions.latest() : absent_header());
   return update;
+}
+
+Result<bool> ended(const Result<>& result) {
+  if (!result) return fail(result.error());
+  return false;
 }
 
 }  // namespace
@@ -25,125 +30,141 @@ Replica::Replica(const std::vector<wire::ChunkKey>& pending)
 void Replica::submit(const View& view, const wire::ChunkKey& key, Change change, Callback<> done) {
   Line& line = lines_[key];
   line.queue.push_back({std::move(change), std::move(done)});
-  if (line.queue.size() == 1) run_queue(view, key);
+  if (line.queue.size() == 1) proceed(view, key, begin(view, key, line));
 }
 
-// Answers changes until one has to wait for an effect.
-void Replica::run_queue(const View& view, const wire::ChunkKey& key) {
+void Replica::proceed(const View& view, const wire::ChunkKey& key, Result<bool> under_way) {
   Line& line = lines_.at(key);
-  while (!line.queue.empty()) {
-    const Result<bool> under_way = begin(view, key, line);
-    if (under_way && *under_way) return;
-    answer_first(key, line, under_way ? Result<>() : fail(under_way.error()));
+  while (!under_way || !*under_way) {
+    answer_first(view, key, line, under_way ? Result<>() : fail(under_way.error()));
+    if (line.queue.empty()) {
+      lines_.erase(key);
+      break;
+    }
+    under_way = begin(view, key, line);
   }
-  lines_.erase(key);
+  settle_some(view);
 }
 
-// Returns false if there turns out to be nothing to do.
 Result<bool> Replica::begin(const View& view, const wire::ChunkKey& key, Line& line) {
-  const Place place = SPATE_TRY(find_place(view.routing, view.disk, key.chain()));
-  last_sequence_ = std::max(last_sequence_, view.catalog.highest_sequence()) + 1;
-  std::optional<Update> update =
-      SPATE_TRY(decide_change(view, key, std::move(line.queue.front().change), last_sequence_));
-  line.forwarded_whole = false;
+  Change change = std::move(line.queue.front().change);
+  const wire::ChainT* chain = view.routing.chain(key.chain());
+  line.progress = {.chain_version = chain != nullptr ? chain->version : ChainVersion::none,
 
-  if (update) {
-    const wire::UpdateRequestT& request = update->request;
-    effects_.emplace_back(effect::Stage{
-        {key, *request.header, request.keep_bytes, request.offset, update->data, request.checksums},
-        place.is_tail() ? chunk::StageAs::committed : chunk::StageAs::pending});
-    if (!place.is_tail()) line.staged = std::move(update);
-    return true;
-  }
+                   .needs_quorum = std::holds_alternative<Update>(change) ||
+                                   std::holds_alternative<Write>(change) ||
+                                   std::holds_alternative<Trim>(change)};
+  last_sequence_ = std::max(last_sequence_, view.catalog.highest_sequence()) + 1;
+  return std::visit([&](auto plan) { return this->follow(view, key, std::move(plan)); },
+                    SPATE_TRY(decide_change(view, key, std::move(change), last_sequence_)));
+}
+
+Result<bool> Replica::follow(const View& view, const wire::ChunkKey& key, Finish) {
   if (!SPATE_TRY(view.catalog.find(key)).pending) return false;
   // The successor most often has it already, so ask before reading it back from the disk.
-  Update probe = SPATE_TRY(pending_update(view, key));
+  Update probe = SPATE_TRY(latest_update(view, key));
   probe.request.probe = true;
-  SPATE_TRY(forward(view, line, std::move(probe)));
+  return forward(view, std::move(probe));
+}
+
+Result<bool> Replica::follow(const View& view, const wire::ChunkKey& key, Apply plan) {
+  const bool is_last = SPATE_TRY(find_place(view.routing, view.disk, key.chain())).is_last();
+  const wire::UpdateRequestT& request = plan.update.request;
+  effects_.emplace_back(
+      effect::Stage{{key, *request.header, request.keep_bytes, request.offset, plan.update.data,
+                     request.checksums},
+                    is_last ? chunk::StageAs::committed : chunk::StageAs::pending});
+  if (!is_last) lines_.at(key).progress.to_forward = std::move(plan.update);
   return true;
 }
 
-Result<> Replica::forward(const View& view, Line& line, Update update) {
+Result<bool> Replica::follow(const View& view, const wire::ChunkKey& key, Replace plan) {
+  lines_.at(key).progress.replaces = plan.theirs;
+  return load_latest(view, key);
+}
+
+Result<bool> Replica::follow(const View&, const wire::ChunkKey&, Keep plan) {
+  if (plan.mutation) effects_.emplace_back(effect::Stage{*std::move(plan.mutation), plan.stage_as});
+  return plan.mutation.has_value();
+}
+
+// To whoever is the successor by now.
+Result<bool> Replica::forward(const View& view, Update update) {
   const wire::ChunkKey key = update.request.key;
-  unsettled_.insert(key);
   const Place place = SPATE_TRY(find_place(view.routing, view.disk, key.chain()));
-  line.forwarded = update.request.header->version;
-  if (place.is_tail()) {
-    effects_.emplace_back(effect::Commit{key, line.forwarded});
-    return {};
-  }
+  if (place.is_last()) return commit_pending(view, key);
   update.request.disk = place.successor->disk();
   update.request.chain_version = place.version;
   effects_.emplace_back(
       effect::Forward{place.successor->node(), place.position + 1, std::move(update)});
-  return {};
+  return true;
+}
+
+Result<bool> Replica::load_latest(const View& view, const wire::ChunkKey& key) {
+  lines_.at(key).progress.sent_whole = true;
+  effects_.emplace_back(effect::Load{key, *SPATE_TRY(latest_update(view, key)).request.header});
+  return true;
+}
+
+Result<bool> Replica::commit_pending(const View& view, const wire::ChunkKey& key) {
+  const chunk::Versions versions = SPATE_TRY(view.catalog.find(key));
+  if (versions.pending) effects_.emplace_back(effect::Commit{key, versions.pending->version});
+  return versions.pending != nullptr;
 }
 
 void Replica::on_staged(const View& view, const wire::ChunkKey& key, Result<> result) {
-  Line& line = lines_.at(key);
-  std::optional<Update> staged = std::exchange(line.staged, std::nullopt);
-  if (result && staged) {
-    result = forward(view, line, *std::move(staged));
-    if (result) return;
+  Progress& progress = lines_.at(key).progress;
+  if (result && progress.to_forward) {
+    unsettled_.insert(key);
+    return proceed(view, key, forward(view, *std::exchange(progress.to_forward, std::nullopt)));
   }
-  finish(view, key, std::move(result));
+  proceed(view, key, ended(result));
 }
 
 void Replica::on_forwarded(const View& view, const wire::ChunkKey& key, Result<> result) {
-  Line& line = lines_.at(key);
-  if (result) {
-    effects_.emplace_back(effect::Commit{key, line.forwarded});
-    return;
+  if (result) return proceed(view, key, commit_pending(view, key));
+  // Data that was damaged on the way is sent again too.
+  if (const int code = result.error().code; code == ENODATA || code == EBADMSG) {
+    if (!lines_.at(key).progress.sent_whole) return proceed(view, key, load_latest(view, key));
+    result.error().code = EAGAIN;
   }
-  if (result.error().code == ENODATA && !std::exchange(line.forwarded_whole, true)) {
-    result = load_pending(view, key);
-    if (result) return;
-  }
-  finish(view, key, std::move(result));
+  proceed(view, key, ended(result));
 }
 
-Result<> Replica::load_pending(const View& view, const wire::ChunkKey& key) {
-  const Update pending = SPATE_TRY(pending_update(view, key));
-  const wire::ChunkHeaderT& header = *pending.request.header;
-  effects_.emplace_back(effect::Load{key, header.version, header.length});
-  return {};
-}
-
-void Replica::on_loaded(const View& view, const wire::ChunkKey& key,
-                        Result<chunk::ChunkBytes> bytes) {
-  const Result<> forwarded = [&]() -> Result<> {
-    if (!bytes) return fail(bytes.error());
-    Update whole = SPATE_TRY(pending_update(view, key));
-    whole.request.checksums = std::move(bytes->checksums);
-    whole.data = std::move(bytes->data);
-    return forward(view, lines_.at(key), std::move(whole));
-  }();
-  if (!forwarded) finish(view, key, forwarded);
+void Replica::on_loaded(const View& view, const wire::ChunkKey& key, Result<Mended> loaded) {
+  Result<Update> whole = loaded ? latest_update(view, key) : fail(loaded.error());
+  if (!whole) return proceed(view, key, fail(whole.error()));
+  const std::optional<wire::ChunkVersion>& replaces = lines_.at(key).progress.replaces;
+  whole->request.replaces_base = replaces.has_value();
+  whole->request.base = replaces.value_or(wire::ChunkVersion{});
+  whole->request.damaged = loaded->damaged;
+  whole->request.checksums = std::move(loaded->bytes.checksums);
+  whole->data = std::move(loaded->bytes.data);
+  proceed(view, key, forward(view, *std::move(whole)));
 }
 
 void Replica::on_committed(const View& view, const wire::ChunkKey& key, Result<> result) {
-  finish(view, key, std::move(result));
+  proceed(view, key, ended(result));
 }
 
-void Replica::finish(const View& view, const wire::ChunkKey& key, Result<> result) {
-  answer_first(key, lines_.at(key), std::move(result));
-  run_queue(view, key);
-  settle_some(view);
-}
-
-void Replica::answer_first(const wire::ChunkKey& key, Line& line, Result<> result) {
+void Replica::answer_first(const View& view, const wire::ChunkKey& key, Line& line,
+                           Result<> result) {
   Callback<> done = std::move(line.queue.front().done);
   line.queue.pop_front();
-  if (result) unsettled_.erase(key);
+  if (const auto versions = view.catalog.find(key); versions && !versions->pending) {
+    unsettled_.erase(key);
+  }
   if (done) {
+    if (result && line.progress.needs_quorum) result = check_acknowledgement(view, key.chain());
     effects_.emplace_back(effect::Answer{std::move(done), std::move(result)});
     return;
   }
   --settling_;
-  // The rest of the chain's chunks would most likely meet the same fault.
-  if (result || result.error().code == EBADMSG) return;
-  auto next = round_.lower_bound({InodeId::none, key.chain(), ChunkIndex::first});
-  while (next != round_.end() && next->chain() == key.chain()) next = round_.erase(next);
+  // The rest of the chain's chunks would meet the same fault.
+  const int code = result ? 0 : result.error().code;
+  if (code != ENOTCONN && code != ETIMEDOUT && code != EREMCHG) return;
+  round_.erase(round_.lower_bound(wire::first_key(key.chain())),
+               round_.upper_bound(wire::last_key(key.chain())));
 }
 
 void Replica::on_tick(const View& view) {
@@ -152,12 +173,14 @@ void Replica::on_tick(const View& view) {
 }
 
 void Replica::settle_some(const View& view) {
+  if (std::exchange(choosing_, true)) return;
   while (settling_ < max_settling && !round_.empty()) {
     const wire::ChunkKey key = round_.extract(round_.begin()).value();
     if (lines_.contains(key) || !unsettled_.contains(key)) continue;
     ++settling_;
     submit(view, key, Settle{}, nullptr);
   }
+  choosing_ = false;
 }
 
 std::optional<Effect> Replica::take_effect() {
@@ -167,13 +190,19 @@ std::optional<Effect> Replica::take_effect() {
   return effect;
 }
 
-std::vector<wire::ChunkKey> Replica::changing_chunks(const wire::ChunkKey& from) const {
+std::vector<wire::ChunkKey> Replica::changing_chunks(const wire::ChunkKey& first,
+                                                     const wire::ChunkKey& last) const {
   std::vector<wire::ChunkKey> keys;
-  const wire::ChunkKey end(from.inode(), from.chain(), ChunkIndex::fence);
-  for (auto line = lines_.lower_bound(from); line != lines_.end() && line->first < end; ++line) {
+  for (auto line = lines_.lower_bound(first); line != lines_.end() && line->first <= last; ++line) {
     keys.push_back(line->first);
   }
   return keys;
+}
+
+bool Replica::has_older_changes(ChainId chain, ChainVersion version) const {
+  return std::any_of(
+      lines_.lower_bound(wire::first_key(chain)), lines_.upper_bound(wire::last_key(chain)),
+      [version](const auto& entry) { return entry.second.progress.chain_version != version; });
 }
 
 }  // namespace spate::chain

@@ -6,7 +6,7 @@
 namespace spate::chain {
 namespace {
 
-using Decision = Result<std::optional<Update>>;
+using Decision = Result<ChangePlan>;
 
 wire::ChunkVersion version_of(const wire::ChunkHeaderT* header) {
   return header != nullptr ? header->version : wire::ChunkVersion{};
@@ -27,11 +27,36 @@ Result<> check_grant(const View& view, ChainId chain, const wire::GrantT& grant)
   return {};
 }
 
+Result<> check_writable(const Place& place, ChainId chain) {
+  if (place.writable || !is_in_sync(place.state)) return {};
+  return fail(EAGAIN, "chain {} has too few replicas in service to take a write", raw(chain));
+}
+
+// Without a lease, the chain may have gone on without this disk.
+Result<Place> find_serving_place(const View& view, ChainId chain, ChainVersion version) {
+  Place place = SPATE_TRY(find_place(view.routing, view.disk, chain, version));
+  if (place.state != wire::ReplicaState::serving) {
+    return fail(EREMCHG, "the node does not serve chain {}", raw(chain));
+  }
+  if (!view.has_lease) return fail(EAGAIN, "the node has lost touch with the manager");
+  return place;
+}
+
+// A version pending at the tail may be committed further down, or at a tail that has since failed.
+// It is about to be committed here too.
+std::unexpected<Error> tail_unsure(const wire::ChunkKey& key) {
+  return fail(EAGAIN, "{} is still being committed", describe(key));
+}
+
 class ChangeRules {
  public:
-  ChangeRules(const View& view, const wire::ChunkKey& key, const wire::ChunkHeaderT* latest,
+  ChangeRules(const View& view, const wire::ChunkKey& key, const chunk::Versions& versions,
               uint64_t sequence)
-      : view_(view), key_(key), latest_(latest), sequence_(sequence) {}
+      : view_(view),
+        key_(key),
+        latest_(versions.latest()),
+        is_pending_(versions.pending),
+        sequence_(sequence) {}
 
   Decision operator()(Write write) const {
     wire::WriteRequestT& request = write.request;
@@ -42,7 +67,7 @@ class ChangeRules {
     const auto last =
         std::ranges::find(header.writers, request.id.client(), &wire::RequestId::client);
     if (last != header.writers.end()) {
-      if (last->sequence() >= request.id.sequence()) return std::nullopt;
+      if (last->sequence() >= request.id.sequence()) return Finish{};
       header.writers.erase(last);
     }
     if (request.grant->write_reach == 0) return fail(EBADF, "the grant is only for reading");
@@ -59,20 +84,20 @@ class ChangeRules {
     update.request.offset = request.offset;
     update.request.checksums = std::move(request.checksums);
     update.data = std::move(write.data);
-    return update;
+    return Apply{std::move(update)};
   }
 
   Decision operator()(Trim trim) const {
     Update update = SPATE_TRY(next_version(trim.chain_version));
     wire::ChunkHeaderT& header = *update.request.header;
     // What the new epoch wrote came after the cut, however late a copy of the cut arrives.
-    if (header.epoch >= trim.epoch) return std::nullopt;
-    if (key_.index() != ChunkIndex::fence && header.length <= trim.length) return std::nullopt;
+    if (header.epoch >= trim.epoch) return Finish{};
+    if (key_.index() != ChunkIndex::fence && header.length <= trim.length) return Finish{};
     header.epoch = trim.epoch;
     header.length = trim.length;
     header.expires_s = trim.length == 0 ? std::max(header.expires_s, trim.expires_s) : 0;
     update.request.keep_bytes = trim.length;
-    return update;
+    return Apply{std::move(update)};
   }
 
   Decision operator()(Update update) const {
@@ -80,14 +105,41 @@ class ChangeRules {
     const Place place =
         SPATE_TRY(find_place(view_.routing, view_.disk, key_.chain(), request.chain_version));
     if (place.is_head()) return fail(EINVAL, "an update was sent to the head of its chain");
-    if (version_of(latest_) >= request.header->version) return std::nullopt;
+    // What a replica kept from before it failed may be newer than anything that the chain
+    // committed. Naming it keeps a delayed copy of this request from undoing later updates.
+    const bool outdated = request.replaces_base && place.state == wire::ReplicaState::syncing &&
+                          version_of(latest_) == request.base;
+    if (!outdated && version_of(latest_) >= request.header->version) return Finish{};
     if (request.probe || (request.keep_bytes > 0 && version_of(latest_) != request.base)) {
       return fail(ENODATA, "the whole state of {} is needed", describe(key_));
     }
-    return update;
+    return Apply{std::move(update)};
   }
 
-  Decision operator()(Settle) const { return std::nullopt; }
+  Decision operator()(Settle) const { return Finish{}; }
+
+  Decision operator()(Resync resync) const {
+    SPATE_TRY(find_place(view_.routing, view_.disk, key_.chain(), resync.chain_version));
+    if (version_of(latest_) == resync.theirs) return Finish{};
+    return Replace{resync.theirs};
+  }
+
+  Decision operator()(Restore restore) const {
+    if (latest_ == nullptr || latest_->version != restore.version) {
+      return fail(EAGAIN, "{} changed while it was being repaired", describe(key_));
+    }
+    return Keep{chunk::Mutation{.key = key_,
+                                .header = *latest_,
+                                .data = std::move(restore.bytes.data),
+                                .checksums = std::move(restore.bytes.checksums)},
+                is_pending_ ? chunk::StageAs::pending : chunk::StageAs::committed};
+  }
+
+  Decision operator()(Drop) const {
+    const bool is_gone = version_of(latest_) == wire::ChunkVersion{};
+    if (is_gone || !is_dismissed(view_.routing, view_.disk, key_.chain())) return Keep{};
+    return Keep{chunk::Mutation{.key = key_, .header = absent_header()}};
+  }
 
  private:
   // The latest header under a new version, for the head to amend.
@@ -97,6 +149,7 @@ class ChangeRules {
     if (!place.is_head()) {
       return fail(EREMCHG, "the node is not the head of chain {}", raw(key_.chain()));
     }
+    SPATE_TRY(check_writable(place, key_.chain()));
     Update update;
     update.request.key = key_;
     update.request.base = version_of(latest_);
@@ -109,29 +162,40 @@ class ChangeRules {
   const View& view_;
   const wire::ChunkKey& key_;
   const wire::ChunkHeaderT* latest_;
+  bool is_pending_;
   uint64_t sequence_;
 };
 
 }  // namespace
 
+wire::ChunkHeaderT absent_header() {
+  wire::ChunkHeaderT header;
+  header.expires_s = 1;
+  return header;
+}
+
+Result<> check_acknowledgement(const View& view, ChainId chain) {
+  return check_writable(SPATE_TRY(find_place(view.routing, view.disk, chain)), chain);
+}
+
 Decision decide_change(const View& view, const wire::ChunkKey& key, Change change,
                        uint64_t sequence) {
   const chunk::Versions versions = SPATE_TRY(view.catalog.find(key));
-  return std::visit(ChangeRules(view, key, versions.latest(), sequence), std::move(change));
+  return std::visit(ChangeRules(view, key, versions, sequence), std::move(change));
 }
 
 Result<ReadPlan> decide_read(const View& view, const wire::ReadItem& item,
                              const wire::GrantT& grant,
                              const std::optional<wire::ChunkVersion>& tail_committed) {
-  const Place place =
-      SPATE_TRY(find_place(view.routing, view.disk, item.chain(), item.chain_version()));
+  const Place place = SPATE_TRY(find_serving_place(view, item.chain(), item.chain_version()));
   const wire::ChunkKey key(grant.inode, item.chain(), item.index());
   const chunk::Versions versions = SPATE_TRY(view.catalog.find(key));
 
   // With nothing pending, nothing newer has gone down the chain. And a version committed here since
   // the tail answered was the current one at some moment of this read.
   const wire::ChunkHeaderT* header = versions.committed.get();
-  if (versions.pending && !place.is_tail()) {
+  if (versions.pending) {
+    if (place.tail.disk() == view.disk) return tail_unsure(key);
     if (!tail_committed) return AskTail{place.tail};
     if (*tail_committed == versions.pending->version) {
       header = versions.pending.get();
@@ -149,11 +213,36 @@ Result<ReadPlan> decide_read(const View& view, const wire::ReadItem& item,
 
 Result<wire::VersionReplyT> decide_version(const View& view, const wire::VersionRequestT& request) {
   const ChainId chain = request.key.chain();
-  const Place place = SPATE_TRY(find_place(view.routing, view.disk, chain, request.chain_version));
-  if (!place.is_tail()) return fail(EREMCHG, "the node is not the tail of chain {}", raw(chain));
+  const Place place = SPATE_TRY(find_serving_place(view, chain, request.chain_version));
+  if (place.tail.disk() != view.disk) {
+    return fail(EREMCHG, "the node is not the tail of chain {}", raw(chain));
+  }
+  const chunk::Versions versions = SPATE_TRY(view.catalog.find(request.key));
+  if (versions.pending) return tail_unsure(request.key);
   wire::VersionReplyT reply;
-  reply.committed = version_of(SPATE_TRY(view.catalog.find(request.key)).committed.get());
+  reply.committed = version_of(versions.committed.get());
   return reply;
+}
+
+Result<wire::InventoryReplyT> inventory_page(chunk::Catalog& catalog, const wire::ChunkKey& from,
+                                             const std::vector<wire::ChunkKey>& changing,
+                                             size_t limit) {
+  const std::vector<wire::ChunkKey> stored =
+      SPATE_TRY(catalog.list(from, wire::last_key(from.chain()), limit + 1));
+  std::vector<wire::ChunkKey> keys;
+  std::set_union(stored.begin(), stored.end(), changing.begin(), changing.end(),
+                 std::back_inserter(keys));
+  wire::InventoryReplyT page;
+  page.more = keys.size() > limit;
+  keys.resize(std::min(keys.size(), limit));
+  for (const wire::ChunkKey& key : keys) {
+    const chunk::Versions versions = SPATE_TRY(catalog.find(key));
+    const wire::ChunkHeaderT* latest = versions.latest();
+    page.chunks.emplace_back(
+        key, version_of(latest), latest != nullptr ? latest->length : 0,
+        !versions.pending && !std::binary_search(changing.begin(), changing.end(), key));
+  }
+  return page;
 }
 
 }  // namespace spate::chain

@@ -36,7 +36,22 @@ struct Trim {
 // Makes no new version: only sees a pending one through to the tail.
 struct Settle {};
 
-using Change = std::variant<Write, Update, Trim, Settle>;
+// Makes no new version: sends the latest whole to a syncing successor, which has `theirs`.
+struct Resync {
+  ChainVersion chain_version{};
+  wire::ChunkVersion theirs;
+};
+
+// For this disk alone: stores a version's bytes again, mended. EAGAIN if it is not the latest.
+struct Restore {
+  wire::ChunkVersion version;
+  chunk::ChunkBytes bytes;
+};
+
+// For this disk alone: forgets a chunk of a chain that has moved away.
+struct Drop {};
+
+using Change = std::variant<Write, Update, Trim, Settle, Resync, Restore, Drop>;
 
 // What one disk knows at one moment.
 struct View {
@@ -44,12 +59,35 @@ struct View {
   const cluster::Routing& routing;
   chunk::Catalog& catalog;
   WallTime now;
+  bool has_lease;
 };
 
-// The new version that `change` makes of the chunk, or none if it is already there. A head numbers
-// the version `sequence`, which must be above every one that it has used or seen.
-Result<std::optional<Update>> decide_change(const View& view, const wire::ChunkKey& key,
-                                            Change change, uint64_t sequence);
+// The header that stands for a chunk that does not exist, until the store forgets it.
+wire::ChunkHeaderT absent_header();
+
+// Be done: see any pending version through to the end of the chain, and answer.
+struct Finish {};
+// Store a new version, and pass it on.
+struct Apply {
+  Update update;
+};
+// Send the latest version whole, in place of the successor's.
+struct Replace {
+  wire::ChunkVersion theirs;
+};
+// Store something, and tell nobody. Without a mutation there is nothing to do at all.
+struct Keep {
+  std::optional<chunk::Mutation> mutation;
+  chunk::StageAs stage_as = chunk::StageAs::committed;
+};
+using ChangePlan = std::variant<Finish, Apply, Replace, Keep>;
+
+// A head numbers a new version `sequence`, which must be above every one that it has used or seen.
+Result<ChangePlan> decide_change(const View& view, const wire::ChunkKey& key, Change change,
+                                 uint64_t sequence);
+
+// Whether a write, a trim or an update that has gone through may be acknowledged from here.
+Result<> check_acknowledgement(const View& view, ChainId chain);
 
 struct ReadFrom {
   wire::ChunkVersion version;
@@ -68,5 +106,11 @@ Result<ReadPlan> decide_read(const View& view, const wire::ReadItem& item,
 
 // The tail's answer to that question.
 Result<wire::VersionReplyT> decide_version(const View& view, const wire::VersionRequestT& request);
+
+// Up to `limit` chunks of the chain of `from`, starting at it. `changing` lists those from there on
+// that have a change under way, which may not be in the catalog yet.
+Result<wire::InventoryReplyT> inventory_page(chunk::Catalog& catalog, const wire::ChunkKey& from,
+                                             const std::vector<wire::ChunkKey>& changing,
+                                             size_t limit);
 
 }  // namespace spate::chain

@@ -10,6 +10,10 @@ constexpr size_t max_batch_reads = 64;
 constexpr size_t max_batch_bytes = 1 * mib;
 constexpr Duration read_timeout = 3s;
 constexpr Duration avoid_failed_node = 2s;
+// A node is slow if a batch took this long, and this many times what its load would take another.
+constexpr Duration slow_batch = 20ms;
+constexpr double slow_factor = 8;
+constexpr Duration measurement_lifetime = 10s;
 
 size_t cost_of(const ChunkRead& read) { return 16 * kib + read.into.size(); }
 
@@ -71,6 +75,9 @@ std::optional<size_t> ChunkReader::choose_replica(const cluster::Routing& routin
 void ChunkReader::route(const cluster::Routing& routing, Attempt attempt) {
   const wire::ChunkKey key = attempt.read.key;
   const wire::ChainT* chain = routing.chain(key.chain());
+  if (chain != nullptr && chain->version != attempt.item.chain_version()) {
+    attempt.asked = attempt.tried = attempt.broken = 0;
+  }
   const std::optional<size_t> position =
       chain != nullptr ? choose_replica(routing, *chain, attempt.tried) : std::nullopt;
   if (!position) {
@@ -132,9 +139,39 @@ void ChunkReader::send_batch(NodeId id, Node& node) {
       io::make_call(request, batch.front().retry.attempt_timeout(scheduler_.now(), read_timeout));
   call.landing = std::move(landing);
   network_.call(route->address, io::Lane::read, std::move(call),
-                [this, id, batch = std::move(batch)](Result<io::Reply> reply) mutable {
+                [this, id, &node, load = node.load, sent = scheduler_.now(),
+                 batch = std::move(batch)](Result<io::Reply> reply) mutable {
+                  if (reply) note_speed(node, scheduler_.now() - sent, load);
                   on_reply(id, std::move(batch), reply);
                 });
+}
+
+// Under load, a slow node's backlog turns reads away by itself. This is for one read at a time. A
+// node is avoided for twenty times the delay that it caused, so trying it again costs little.
+void ChunkReader::note_speed(Node& node, Duration taken, size_t load) {
+  const TimePoint now = scheduler_.now();
+  const double sample = to_seconds(taken) / static_cast<double>(load);
+  const bool is_known = now - node.measured_at < measurement_lifetime;
+  node.seconds_per_cost = is_known ? (node.seconds_per_cost + sample) / 2 : sample;
+  node.measured_at = now;
+  if (taken < slow_batch) return;
+  const bool is_outlier = std::ranges::any_of(nodes_, [&](const auto& entry) {
+    const Node& other = entry.second;
+    return now - other.measured_at < measurement_lifetime &&
+           other.seconds_per_cost * slow_factor < node.seconds_per_cost;
+  });
+  if (is_outlier) node.avoid_until = now + std::min(20 * taken, measurement_lifetime);
+}
+
+// The node sent its stored bytes unverified, so it does not know yet.
+void ChunkReader::report_damage(NodeId id, const Attempt& attempt) {
+  const cluster::RoutingPtr routing = routing_.routing();
+  const wire::NodeRouteT* route = routing->node(id);
+  if (route == nullptr) return;
+  wire::VerifyRequestT request;
+  request.disk = attempt.item.disk();
+  request.key = attempt.read.key;
+  io::call(network_, route->address, io::Lane::write, request, 10 * read_timeout, [](auto) {});
 }
 
 void ChunkReader::on_reply(NodeId id, std::vector<Attempt> batch, const Result<io::Reply>& reply) {
@@ -161,6 +198,7 @@ void ChunkReader::on_reply(NodeId id, std::vector<Attempt> batch, const Result<i
       const Error error{
           EBADMSG, fmt::format("{} from node {} fails its checksum", describe(read.key), raw(id))};
       log::warning("{}", error.message);
+      report_damage(id, batch[i]);
       on_failure(std::move(batch[i]), error);
     } else {
       std::exchange(batch[i].read.done, nullptr)(bytes.size());
@@ -179,7 +217,9 @@ void ChunkReader::on_failure(Attempt attempt, const Error& error) {
   const cluster::RoutingPtr routing = routing_.routing();
   const wire::ChainT* chain = routing->chain(attempt.read.key.chain());
   const uint32_t serving = chain != nullptr ? serving_positions(*chain) : 0;
-  if ((serving & ~attempt.tried) != 0) return route(*routing, std::move(attempt));
+  const bool has_changed =
+      chain != nullptr && attempt.asked != 0 && chain->version != attempt.item.chain_version();
+  if (has_changed || (serving & ~attempt.tried) != 0) return route(*routing, std::move(attempt));
   if (serving != 0 && (serving & ~attempt.broken) == 0) {
     return attempt.read.done(fail(EIO, "no replica can be read: {}", error.message));
   }

@@ -1,6 +1,6 @@
 // Reads ranges of chunks from whichever replica is least busy, in one batch for each node, and
-// verifies them. It tries the other replicas after a failure, and gives EIO at a deadline. It
-// belongs to one Scheduler.
+// verifies them. It steers round a slow node, tries the other replicas after a failure, and gives
+// EIO at a deadline. It belongs to one Scheduler.
 #pragma once
 
 #include <map>
@@ -50,6 +50,9 @@ class ChunkReader {
     size_t batch_bytes = 0;
     size_t load = 0;  // The cost of all that it has been given and has not answered.
     TimePoint avoid_until;
+    // A running mean of how long it takes for each unit of the load that it had, and its age.
+    double seconds_per_cost = 0;
+    TimePoint measured_at;
   };
 
   void route(const cluster::Routing& routing, Attempt attempt);
@@ -58,6 +61,8 @@ class ChunkReader {
   void send_batches();
   void send_batch(NodeId id, Node& node);
   void on_reply(NodeId id, std::vector<Attempt> batch, const Result<io::Reply>& reply);
+  void note_speed(Node& node, Duration taken, size_t load);
+  void report_damage(NodeId id, const Attempt& attempt);
   void on_failure(Attempt attempt, const Error& error);
 
   io::Scheduler& scheduler_;

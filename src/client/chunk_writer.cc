@@ -4,20 +4,18 @@ namespace spate::client {
 namespace {
 
 constexpr Duration write_timeout = 20s;
+constexpr Duration watch_interval = 200ms;
 
 struct Head {
-  DiskId disk;
+  wire::ChainMember member;
   ChainVersion chain_version;
   std::string address;
 };
 
 Result<Head> find_head(const cluster::Routing& routing, ChainId id) {
-  if (const wire::ChainT* chain = routing.chain(id)) {
-    const auto head =
-        std::ranges::find(chain->members, wire::ReplicaState::serving, &wire::ChainMember::state);
-    const wire::NodeRouteT* node =
-        head != chain->members.end() ? routing.node(head->node()) : nullptr;
-    if (node != nullptr) return Head{head->disk(), chain->version, node->address};
+  if (const wire::ChainT* chain = routing.chain(id); chain != nullptr && !chain->members.empty()) {
+    const wire::NodeRouteT* node = routing.node(chain->members.front().node());
+    if (node != nullptr) return Head{chain->members.front(), chain->version, node->address};
   }
   return fail(EREMCHG, "no replica serves chain {}", raw(id));
 }
@@ -37,7 +35,7 @@ template <class Request>
 void ChunkWriter::send_to_head(Request request, Buffer payload, Retry retry, Callback<> done) {
   const Result<Head> head = find_head(*routing_.routing(), request.chain);
   if (head) {
-    request.disk = head->disk;
+    request.disk = head->member.disk();
     request.chain_version = head->chain_version;
   }
   io::Call call =
@@ -56,7 +54,33 @@ void ChunkWriter::send_to_head(Request request, Buffer payload, Retry retry, Cal
     });
   };
   if (!head) return on_reply(fail(head.error()));
-  network_.call(head->address, io::Lane::write, std::move(call), std::move(on_reply));
+  network_.call(head->address, io::Lane::write, std::move(call),
+                [this, entry = calls_.emplace(scheduler_.now(), head->member.node()),
+                 on_reply = std::move(on_reply)](Result<io::Reply> reply) mutable {
+                  calls_.erase(entry);
+                  on_reply(std::move(reply));
+                });
+  watch_for_failed_heads();
+}
+
+// A head that hangs or is cut off says nothing. The manager knows long before a timeout would tell.
+void ChunkWriter::watch_for_failed_heads() {
+  if (calls_.empty() || std::exchange(watching_, true)) return;
+  scheduler_.post_after(watch_interval, [this] {
+    watching_ = false;
+    if (calls_.empty()) return;
+    if (scheduler_.now() - calls_.begin()->first > wire::node_lease) routing_.refresh_routing();
+    const cluster::RoutingPtr routing = routing_.routing();
+    if (std::exchange(watched_version_, routing->version()) != routing->version()) {
+      for (const auto& [begun, id] : calls_) {
+        const wire::NodeRouteT* node = routing->node(id);
+        if (node != nullptr && node->state == wire::NodeState::down) {
+          network_.disconnect(node->address);
+        }
+      }
+    }
+    watch_for_failed_heads();
+  });
 }
 
 void ChunkWriter::cut(ChainId chain, std::vector<wire::Cut> cuts, Callback<> done) {

@@ -41,6 +41,7 @@ class ChunkWriter {
 
   void authorize_first(const wire::ChunkKey& key, const GrantPtr& refused);
   void send_first(const wire::ChunkKey& key, GrantPtr grant);
+  void watch_for_failed_heads();
   void finish_first(const wire::ChunkKey& key, Result<Epoch> result);
   template <class Request>
   void send_to_head(Request request, Buffer payload, Retry retry, Callback<> done);
@@ -52,6 +53,9 @@ class ChunkWriter {
   const Duration deadline_;
   Random random_;
   uint64_t last_sequence_ = 0;
+  std::multimap<TimePoint, NodeId> calls_;  // Those outstanding, by when they began.
+  RoutingVersion watched_version_{};
+  bool watching_ = false;
   std::map<wire::ChunkKey, std::deque<Queued>> lines_;  // The first of each is under way.
 };
 

@@ -190,6 +190,11 @@ void Client::read_many(std::vector<FileRead> reads) {
   if (!batch.empty()) data.read(std::move(batch));
 }
 
+Result<> Client::change_node(const wire::NodeRequestT& request) {
+  SPATE_TRY(parts_->session.call_and_wait(request, io::Lane::control));
+  return {};
+}
+
 Result<wire::StatusReplyT> Client::status() {
   return parts_->session.call_and_wait(wire::StatusRequestT{}, io::Lane::control);
 }

@@ -71,6 +71,7 @@ class Client {
   void read_many(std::vector<FileRead> reads);
 
   Result<wire::StatusReplyT> status();
+  Result<> change_node(const wire::NodeRequestT& request);
 
  private:
   struct Parts;

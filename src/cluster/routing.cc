@@ -5,6 +5,14 @@ namespace spate::cluster {
 Routing::Routing(wire::RoutingT message) : message_(std::move(message)) {
   for (size_t i = 0; i < message_.chains.size(); ++i) chain_positions_[message_.chains[i]->id] = i;
   for (size_t i = 0; i < message_.nodes.size(); ++i) node_positions_[message_.nodes[i]->id] = i;
+  for (const auto& table : message_.tables) {
+    for (const ChainId chain : table->chains) min_replicas_[chain] = table->min_replicas;
+  }
+}
+
+uint32_t Routing::min_replicas(ChainId chain) const {
+  const auto found = min_replicas_.find(chain);
+  return found == min_replicas_.end() ? 1 : found->second;
 }
 
 const wire::ChainT* Routing::chain(ChainId id) const {

@@ -21,10 +21,14 @@ class Routing {
   const wire::ChainTableT* table(ChainTableId id) const;
   const wire::NodeRouteT* node(NodeId id) const;
 
+  // That of the chain's table.
+  uint32_t min_replicas(ChainId chain) const;
+
  private:
   wire::RoutingT message_;
   std::unordered_map<ChainId, size_t> chain_positions_;
   std::unordered_map<NodeId, size_t> node_positions_;
+  std::unordered_map<ChainId, uint32_t> min_replicas_;
 };
 
 using RoutingPtr = std::shared_ptr<const Routing>;
