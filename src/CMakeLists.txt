@@ -25,7 +25,7 @@ endforeach()
 add_custom_command(
   OUTPUT ${generated_headers}
   COMMAND ${FLATC} --cpp --cpp-std c++17 --scoped-enums --gen-object-api --gen-compare
-          --gen-mutable -o ${generated_dir}/wire ${schemas}
+          --gen-mutable --reflect-types -o ${generated_dir}/wire ${schemas}
   DEPENDS ${schemas})
 add_custom_target(spate_schemas DEPENDS ${generated_headers})
 add_dependencies(spate_wire spate_schemas)

@@ -12,6 +12,7 @@
 
 #include "base/buffer.h"
 #include "base/result.h"
+#include "wire/unpack_check.h"
 
 namespace spate::wire {
 
@@ -34,7 +35,8 @@ template <class T>
 Result<T> decode(std::span<const std::byte> bytes) {
   const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
   if (bytes.size() < sizeof(flatbuffers::uoffset_t) ||
-      !flatbuffers::Verifier(data, bytes.size()).VerifyBuffer<typename T::TableType>(nullptr)) {
+      !flatbuffers::Verifier(data, bytes.size()).VerifyBuffer<typename T::TableType>(nullptr) ||
+      !is_safe_to_unpack(bytes, *T::TableType::MiniReflectTypeTable())) {
     return fail(EPROTO, "malformed message of {} bytes", bytes.size());
   }
   T message;

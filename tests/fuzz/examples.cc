@@ -44,6 +44,7 @@ Offset add_table(FlatBufferBuilder& builder, const flatbuffers::StructDef& table
   std::map<flatbuffers::voffset_t, Offset> objects;
   for (const flatbuffers::FieldDef* field : table.fields.vec) {
     const flatbuffers::Value& value = field->value;
+    SPATE_CHECK(!field->deprecated && !IsUnion(value.type));  // See wire/unpack_check.h.
     if (!is_inline(value.type)) objects[value.offset] = add_object(builder, value.type);
   }
   const flatbuffers::uoffset_t start = builder.StartTable();

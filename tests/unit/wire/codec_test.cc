@@ -4,6 +4,7 @@
 
 #include "support/results.h"
 #include "wire/meta.h"
+#include "wire/meta_records_generated.h"
 #include "wire/storage.h"
 
 namespace spate::wire {
@@ -47,6 +48,29 @@ TEST(Messages, ThatAreNoiseOrLackARequiredPartAreRefused) {
   EXPECT_TRUE(fails_with(decode<WriteRequestT>({}), EPROTO));
   EXPECT_TRUE(fails_with(decode<WriteRequestT>(Buffer::copy_of("not a table").span()), EPROTO));
   EXPECT_TRUE(fails_with(decode<WriteRequestT>(encode(EmptyT{}).span()), EPROTO));
+}
+
+TEST(Messages, WithAMisalignedVectorAreRefused) {
+  for (const size_t padding : {0, 4}) {
+    flatbuffers::FlatBufferBuilder builder;
+    builder.Align(8);
+    builder.Pad(padding);
+    builder.PushElement<uint32_t>(0);
+    builder.PushElement<uint32_t>(7);
+    const flatbuffers::Offset<flatbuffers::Vector<uint64_t>> one_word(
+        builder.PushElement<uint32_t>(1));
+    builder.Finish(CreateOpenFiles(builder, one_word));
+    const Result<OpenFilesT> decoded = decode<OpenFilesT>(take_message(builder).span());
+    EXPECT_EQ(decoded.has_value(), padding == 0);
+  }
+}
+
+TEST(Messages, ThatWouldUnpackToFarMoreThanTheirSizeAreRefused) {
+  flatbuffers::FlatBufferBuilder builder;
+  const auto failure =
+      CreateReadFailure(builder, 0, EIO, builder.CreateString(std::string(1000, 'x')));
+  builder.Finish(CreateReadReply(builder, 0, builder.CreateVector(std::vector(1000, failure))));
+  EXPECT_TRUE(fails_with(decode<ReadReplyT>(take_message(builder).span()), EPROTO));
 }
 
 TEST(ChunkSalts, KeepTheirStoredValuesAndIgnoreTheChain) {
