@@ -204,7 +204,8 @@ void DiskService::fetch(const wire::FetchRequestT& request, size_t room_bytes,
   const Result<chunk::Versions> versions = store_.find(request.key);
   if (!versions) return done(fail(versions.error()));
   if (versions->latest() == nullptr) return done(fail(ENOENT, "no {}", describe(request.key)));
-  const wire::ChunkVersion version = versions->latest()->version;
+  const bool is_committed = versions->committed && versions->committed->version == request.version;
+  const wire::ChunkVersion version = is_committed ? request.version : versions->latest()->version;
   store_.read(request.key, version, 0, room_bytes,
               [version, done = std::move(done)](Result<chunk::ChunkBytes> bytes) mutable {
                 if (!bytes) return done(fail(bytes.error()));
@@ -268,7 +269,9 @@ void DiskService::submit(const wire::ChunkKey& key, Change change, Callback<> do
 void DiskService::load(const wire::ChunkKey& key, const wire::ChunkHeaderT& header,
                        Callback<Mended> done) {
   load_mended(
-      store_, key, header, [this, key] { return peers_.holders_of(key, disk_); }, std::move(done));
+      store_, key, header,
+      [this, key, version = header.version] { return peers_.holders_of(key, version, disk_); },
+      std::move(done));
 }
 
 void DiskService::carry_out_effects() {

@@ -16,7 +16,8 @@ struct Mended {
   bool damaged = false;  // Some block is right on no replica.
 };
 
-// Gives another replica's latest version, in the memory provided, perhaps inside the call.
+// Gives another replica's copy, of the same version if it can, in the memory provided, perhaps
+// inside the call.
 using Peer =
     std::function<void(Buffer into, Callback<std::pair<wire::ChunkVersion, chunk::ChunkBytes>>)>;
 

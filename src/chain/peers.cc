@@ -28,16 +28,18 @@ void Peers::call(NodeId node, io::Lane lane, io::Call call, Callback<io::Reply> 
   network_.call(route->address, lane, std::move(call), std::move(done));
 }
 
-std::vector<Peer> Peers::holders_of(const wire::ChunkKey& key, DiskId own_disk) {
+std::vector<Peer> Peers::holders_of(const wire::ChunkKey& key, const wire::ChunkVersion& version,
+                                    DiskId own_disk) {
   std::vector<Peer> peers;
   const wire::ChainT* chain = routing_->chain(key.chain());
   if (chain == nullptr) return peers;
   for (const wire::ChainMember& member : chain->members) {
     if (member.disk() == own_disk || member.state() == wire::ReplicaState::offline) continue;
-    const auto fetch = [this, key, member](Buffer into, auto done) {
+    const auto fetch = [this, key, version, member](Buffer into, auto done) {
       wire::FetchRequestT request;
       request.disk = member.disk();
       request.key = key;
+      request.version = version;
       io::Call fetching = io::make_call(request, fetch_timeout);
       fetching.landing = {std::move(into)};
       call(member.node(), io::Lane::read, std::move(fetching),

@@ -25,7 +25,8 @@ class Peers {
   }
 
   // The other replicas that may hold some of the chunk's blocks.
-  std::vector<Peer> holders_of(const wire::ChunkKey& key, DiskId own_disk);
+  std::vector<Peer> holders_of(const wire::ChunkKey& key, const wire::ChunkVersion& version,
+                               DiskId own_disk);
 
  private:
   io::Network& network_;

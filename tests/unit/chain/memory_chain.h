@@ -17,7 +17,6 @@ class MemoryChain final : public client::RoutingSource {
   static constexpr size_t middle = 1;
   static constexpr size_t tail = 2;
   static constexpr ChainId chain{1};
-  static constexpr ChainVersion chain_version{7};
   static constexpr InodeId inode{42};
   static constexpr Duration deadline = 120s;
 
@@ -29,29 +28,43 @@ class MemoryChain final : public client::RoutingSource {
     io::Call call;
     bool is_reply;
   };
-  enum class Fate { deliver, hold, lose };
+  enum class Fate { deliver, delay, hold, lose };
 
   ManualScheduler scheduler;
+  ChainVersion chain_version{6};
   std::function<Fate(const Message&)> fate = [](const Message&) { return Fate::deliver; };
   std::vector<Message> requests;  // Every one sent so far.
 
-  MemoryChain() {
-    wire::RoutingT routing;
-    routing.version = RoutingVersion{1};
-    wire::ChainT& only = *routing.chains.emplace_back(std::make_unique<wire::ChainT>());
-    only.id = chain;
-    only.version = chain_version;
-    for (size_t i = 0; i < nodes_.size(); ++i) {
-      auto& route = *routing.nodes.emplace_back(std::make_unique<wire::NodeRouteT>());
-      route.id = static_cast<NodeId>(i + 1);
-      route.address = std::to_string(i);
-      only.members.emplace_back(disk_id(i), route.id, wire::ReplicaState::serving);
-    }
-    routing_ = std::make_shared<cluster::Routing>(std::move(routing));
+  using Members = std::vector<std::pair<size_t, wire::ReplicaState>>;
+
+  explicit MemoryChain(chain::DiskOptions options = {.scrub_interval = 0s}) : options_(options) {
     for (size_t i = 0; i < nodes_.size(); ++i) {
       nodes_[i] = std::make_unique<Node>(*this, i);
       start(i);
     }
+    using enum wire::ReplicaState;
+    arrange({{head, serving}, {middle, serving}, {tail, serving}});
+  }
+
+  // Plays the manager: gives every node, and the client, a new version of the chain.
+  void arrange(const Members& members) {
+    chain_version = ChainVersion{raw(chain_version) + 1};
+    wire::RoutingT routing;
+    routing.version = RoutingVersion{raw(chain_version)};
+    wire::ChainT& only = *routing.chains.emplace_back(std::make_unique<wire::ChainT>());
+    only.id = chain;
+    only.version = chain_version;
+    auto& table = *routing.tables.emplace_back(std::make_unique<wire::ChainTableT>());
+    table.chains = {chain};
+    table.min_replicas = 2;
+    for (const auto& [node, state] : members) {
+      auto& route = *routing.nodes.emplace_back(std::make_unique<wire::NodeRouteT>());
+      route.id = static_cast<NodeId>(node + 1);
+      route.address = std::to_string(node);
+      only.members.emplace_back(disk_id(node), route.id, state);
+    }
+    routing_ = std::make_shared<cluster::Routing>(std::move(routing));
+    for (const auto& node : nodes_) node->service->renew(routing_, TimePoint::max());
   }
 
   cluster::RoutingPtr routing() const override { return routing_; }
@@ -61,6 +74,9 @@ class MemoryChain final : public client::RoutingSource {
   static wire::ChunkKey key(uint32_t index = 0) { return {inode, chain, ChunkIndex{index}}; }
   MemoryChunkStore& machine(size_t node) { return nodes_[node]->machine; }
   chain::DiskService& service(size_t node) { return *nodes_[node]->service; }
+  uint64_t counter(size_t node, const std::string& name) {
+    return service(node).status().counters.at(name);
+  }
   chunk::Versions versions(size_t node, uint32_t index = 0) {
     return must(machine(node).store().find(key(index)));
   }
@@ -169,6 +185,8 @@ class MemoryChain final : public client::RoutingSource {
                    [&world = world_, request, finish] { world.serve(request, finish); });
     }
 
+    void disconnect(const std::string&) override { ADD_FAILURE() << "no node here is ever down"; }
+
    private:
     MemoryChain& world_;
     io::Scheduler& owner_;
@@ -198,17 +216,19 @@ class MemoryChain final : public client::RoutingSource {
     node.network = std::make_unique<Network>(*this, node.machine.scheduler());
     node.service =
         std::make_unique<chain::DiskService>(disk_id(number), store, node.machine.scheduler(),
-                                             *node.network, must(store.pending_keys()));
+                                             *node.network, must(store.pending_keys()), options_);
     node.handler =
         std::make_unique<chain::NodeService>(std::unordered_map<DiskId, chain::NodeService::Disk>{
             {disk_id(number), {node.service.get(), [](Task task) { task(); }}}});
-    node.service->set_routing(routing_);
+    if (routing_) node.service->renew(routing_, TimePoint::max());
   }
 
   void carry(const Message& message, const Finish& finish, Task arrive) {
     switch (fate(message)) {
       case Fate::deliver:
         return scheduler.post(std::move(arrive));
+      case Fate::delay:
+        return scheduler.post_after(100ms, std::move(arrive));
       case Fate::hold:
         return held_.push_back(std::move(arrive));
       case Fate::lose:
@@ -225,6 +245,7 @@ class MemoryChain final : public client::RoutingSource {
         });
   }
 
+  const chain::DiskOptions options_;
   cluster::RoutingPtr routing_;
   std::array<std::unique_ptr<Node>, 3> nodes_;
   std::vector<Task> held_;

@@ -1,62 +1,9 @@
-#include "unit/chain/memory_chain.h"
+#include "unit/chain/chain_test.h"
 
 namespace spate::testing {
 namespace {
 
-using Fate = MemoryChain::Fate;
-using Message = MemoryChain::Message;
-using wire::Method;
-
-constexpr size_t head = MemoryChain::head;
-constexpr size_t middle = MemoryChain::middle;
-constexpr size_t tail = MemoryChain::tail;
-
-class Replication : public ::testing::Test {
- protected:
-  enum class Leg { request, reply };
-
-  void treat(size_t to, Method method, Leg leg, Fate fate) {
-    chain.fate = [=](const Message& message) {
-      const bool matches = message.to == to && message.call.method == method &&
-                           message.is_reply == (leg == Leg::reply);
-      return matches ? fate : Fate::deliver;
-    };
-  }
-
-  template <class T>
-  T finish(const MemoryChain::Future<T>& future) {
-    return must(chain.await(future));
-  }
-
-  void expect_everywhere(const std::string& bytes, uint32_t index = 0, uint64_t epoch = 1) {
-    for (const size_t node : {head, middle, tail}) {
-      EXPECT_EQ(finish(chain.read_at(node, index, epoch)), bytes) << "on node " << node;
-    }
-  }
-
-  void expect_settled(uint32_t index = 0) {
-    for (const size_t node : {head, middle, tail}) {
-      EXPECT_EQ(chain.versions(node, index).pending, nullptr) << "on node " << node;
-      EXPECT_EQ(*chain.versions(node, index).committed, *chain.versions(tail, index).committed);
-    }
-  }
-
-  size_t count_requests(Method method) const {
-    return std::ranges::count(chain.requests, method, [](auto& sent) { return sent.call.method; });
-  }
-
-  Message last_request(size_t to, Method method) const {
-    return *std::find_if(chain.requests.rbegin(), chain.requests.rend(), [=](const Message& sent) {
-      return sent.to == to && sent.call.method == method;
-    });
-  }
-
-  void cut_all_power() {
-    for (const size_t node : {head, middle, tail}) chain.cut_power(node);
-  }
-
-  MemoryChain chain;
-};
+using Replication = ChainTest;
 
 TEST_F(Replication, AnAcknowledgedWriteSurvivesAPowerCutOnEveryNode) {
   finish(chain.write(0, "first"));
@@ -276,8 +223,7 @@ TEST_F(Replication, ReadsAreBatchedAndSpreadOverAllReplicas) {
   for (size_t i = 0; i < reads.size(); ++i) reads[i] = chain.read(i * 5000, 3000);
   for (const auto& read : reads) EXPECT_EQ(finish(read), std::string(3000, 'r'));
   EXPECT_EQ(count_requests(Method::read), 3);
-  for (const size_t node : {head, middle, tail})
-    EXPECT_EQ(chain.service(node).counters().reads, 30);
+  for (const size_t node : {head, middle, tail}) EXPECT_EQ(chain.counter(node, "chunk_reads"), 30);
 }
 
 TEST_F(Replication, AReadOutlastsTheLossOfEveryReplica) {
