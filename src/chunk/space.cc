@@ -119,10 +119,12 @@ void Space::release_unseen() {
 
 Usage Space::usage() const {
   const uint64_t used_bytes = map_.taken_blocks() * block_bytes;
-  if (capacity_bytes_ != 0) return {capacity_bytes_, used_bytes};
   const uint64_t free_bytes =
       map_.free_blocks() * block_bytes + round_down(spare_host_bytes(), zone_bytes);
-  return {used_bytes + excess(free_bytes, reserve_blocks * block_bytes), used_bytes};
+  const uint64_t possible_bytes = used_bytes + excess(free_bytes, reserve_blocks * block_bytes);
+  // Others may have taken the host's room, as the remains of a damaged disk do.
+  return {capacity_bytes_ == 0 ? possible_bytes : std::min(capacity_bytes_, possible_bytes),
+          used_bytes};
 }
 
 // Growing a file stalls its I/O for a moment, so a large disk grows in large steps.

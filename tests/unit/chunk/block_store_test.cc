@@ -28,8 +28,17 @@ class BlockStoreTest : public ::testing::Test {
     return std::string(read.data.view());
   }
 
+  using BlocksByChain = std::vector<std::pair<uint32_t, uint64_t>>;
+  BlocksByChain blocks_by_chain() {
+    BlocksByChain blocks;
+    for (const wire::ChainUsage& usage : store().chain_usage()) {
+      blocks.emplace_back(raw(usage.chain()), usage.used_bytes() / block);
+    }
+    return blocks;
+  }
+
   void reopen_with(BlockStoreOptions options) {
-    memory_.options() = options;
+    memory_.options() = std::move(options);
     memory_.cut_power();
   }
 
@@ -115,7 +124,8 @@ TEST_F(BlockStoreTest, ListsChunksInOrderWhetherPendingOrCommitted) {
   }
   must(put_pending(make_mutation(chunk_at(2), 1)));
   must(put_pending(make_mutation(chunk_at(256), 2)));
-  EXPECT_EQ(must(store().list(chunk_at(2), fence, 10)), (std::vector{chunk_at(2), chunk_at(256), fence}));
+  EXPECT_EQ(must(store().list(chunk_at(2), fence, 10)),
+            (std::vector{chunk_at(2), chunk_at(256), fence}));
   EXPECT_EQ(must(store().list(chunk_at(0), fence, 2)), (std::vector{chunk_at(1), chunk_at(2)}));
   EXPECT_EQ(must(store().list(fence, wire::last_key(ChainId{2}), 10)),
             (std::vector{fence, chunk_at(0, 8), chunk_at(3, 7, 2)}));
@@ -321,6 +331,123 @@ TEST_F(BlockStoreTest, SpreadsAWriteOverGapsWhenItCannotGrow) {
   must(put(make_mutation(chunk_at(4), 1, 0, 0, large)));
   EXPECT_GT(memory_.disk().writes, writes + 1);
   EXPECT_TRUE(bytes_of(chunk_at(4), 1) == large);
+}
+
+TEST_F(BlockStoreTest, CountsTheBlocksOfEachChainAndKeepsTheCountsWithoutReadingRecords) {
+  must(put(make_mutation(chunk_at(0, 7, 3), 1, 0, 0, "abc")));
+  must(put(make_mutation(key_, 1, 0, 0, megabyte_)));
+  must(put_pending(make_mutation(key_, 2, mib, 5000, "new")));
+  EXPECT_EQ(blocks_by_chain(), (BlocksByChain{{1, 257}, {3, 1}}));
+  const size_t gets = memory_.index().gets;
+  memory_.cut_power();
+  EXPECT_EQ(blocks_by_chain(), (BlocksByChain{{1, 257}, {3, 1}}));
+  EXPECT_EQ(memory_.index().gets, gets + 1);  // The highest sequence.
+
+  must(store().commit(key_, version_at(2)));
+  must(put(make_mutation(chunk_at(0, 7, 3), 2)));
+  EXPECT_EQ(blocks_by_chain(), (BlocksByChain{{1, 256}}));
+}
+
+TEST_F(BlockStoreTest, CountsAStoreWithoutCountsOnce) {
+  must(put(make_mutation(key_, 1, 0, 0, megabyte_)));
+  must(put_pending(make_mutation(key_, 2, mib, 5000, "new")));
+  must(put_pending(make_mutation(chunk_at(0, 7, 3), 1, 0, 0, "abc")));
+  auto& contents = memory_.index().contents;
+  const auto with_counts = contents;
+  std::erase_if(contents, [](const auto& pair) { return pair.first[0] == raw(Range::usage); });
+  ASSERT_NE(contents, with_counts);
+  memory_.cut_power();
+  EXPECT_EQ(blocks_by_chain(), (BlocksByChain{{1, 257}, {3, 1}}));
+  scheduler_.advance();
+  EXPECT_EQ(contents, with_counts);
+}
+
+TEST_F(BlockStoreTest, TakesAVersionEqualToOrLowerThanThePresentOne) {
+  must(put(make_mutation(key_, 5, 0, 0, "first")));
+  must(put(make_mutation(key_, 5, 0, 0, "equal")));
+  EXPECT_EQ(bytes_of(key_, 5), "equal");
+  must(put_pending(make_mutation(key_, 6, 0, 0, "pending")));
+  must(put(make_mutation(key_, 3, 0, 0, "lower")));
+  memory_.cut_power();
+  EXPECT_EQ(bytes_of(key_, 3), "lower");
+  EXPECT_EQ(store().highest_sequence(), 6U);
+  EXPECT_EQ(used_blocks(), 1U);
+
+  Mutation nothing{.key = key_};
+  nothing.header.expires_s = 1;
+  must(put(nothing));
+  EXPECT_EQ(must(store().find(key_)).latest()->version, wire::ChunkVersion());
+  EXPECT_EQ(used_blocks(), 0U);
+  scheduler_.advance(61s);
+  EXPECT_FALSE(must(store().find(key_)).latest());
+}
+
+TEST_F(BlockStoreTest, ADamagedChunkStaysDamagedWhenCopied) {
+  const std::string bytes = random_bytes(2 * block + 100, 1);
+  Mutation copy = make_mutation(key_, 1, 0, 0, bytes);
+  copy.checksums[0] ^= 1;
+  copy.checksums[2] ^= 1;
+  must(put(copy));
+  const ChunkBytes read = must(memory_.read(key_, version_at(1)));
+  EXPECT_TRUE(read.data.view() == bytes);
+  EXPECT_EQ(read.checksums, copy.checksums);
+}
+
+TEST_F(BlockStoreTest, DamagePastTheLengthIsNoDamage) {
+  must(put(make_mutation(key_, 1, 0, 0, "abc")));
+  memory_.disk().rot(4000);
+  EXPECT_EQ(must(memory_.read(key_, version_at(1), 1, 1)).data.view(), "b");
+  must(put(make_mutation(key_, 2, 3, 4050, "d")));
+  EXPECT_EQ(bytes_of(key_, 2), "abc" + std::string(4047, '\0') + "d");
+}
+
+TEST_F(BlockStoreTest, AFullStoreStillReplacesAChunkByOneNoLarger) {
+  memory_.disk().host_bytes = 129 * mib + 2 * zone_bytes;
+  const wire::ChunkKey large = chunk_at(0, 8);
+  const wire::ChunkKey sparse = chunk_at(1, 8);
+  const std::string bytes = random_bytes(wire::max_chunk_bytes, 2);
+  must(put(make_mutation(large, 1, 0, 0, bytes)));
+  must(put(make_mutation(sparse, 1, 0, 4 * mib, "x")));
+  for (const uint64_t capacity_bytes : {20 * mib, uint64_t{0}}) {
+    reopen_with({.capacity_bytes = capacity_bytes});
+    fill();
+    const uint64_t used = used_blocks();
+    must(put(make_mutation(large, 1, 0, 0, bytes)));
+    const std::string with_zeros = bytes_of(sparse, 1);
+    must(put(make_mutation(sparse, 1, 0, 0, with_zeros)));
+    EXPECT_TRUE(bytes_of(sparse, 1) == with_zeros);
+    EXPECT_EQ(used_blocks(), used);
+    EXPECT_TRUE(fails_with(put(make_mutation(sparse, 2, 0, 0, bytes)), ENOSPC));
+  }
+}
+
+TEST_F(BlockStoreTest, ReportsNoMoreCapacityThanItsHostHasRoomFor) {
+  memory_.disk().host_bytes = gib;
+  reopen_with({.capacity_bytes = 2 * gib});
+  EXPECT_LT(store().usage().capacity_bytes, gib);
+}
+
+TEST_F(BlockStoreTest, ADamagedIndexIsAFaultAndIsReportedOnce) {
+  must(put(make_mutation(key_, 1, 0, 0, "abc")));
+  memory_.index().contents.at(chunk_key(Range::committed, key_)).back() ^= 1;
+  int reports = 0;
+  reopen_with({.on_damage = [&](const Error&) { ++reports; }});
+  EXPECT_EQ(store().fault(), "");
+  for (int i = 0; i < 2; ++i) EXPECT_FALSE(store().find(key_));
+  EXPECT_EQ(reports, 1);
+  EXPECT_TRUE(fails_with(put(make_mutation(chunk_at(1), 1)), EIO, "fails its checksum"));
+}
+
+TEST_F(BlockStoreTest, RepeatedFailedWritesAreAFaultButRareOnesAreNot) {
+  memory_.disk().fail_writes = true;
+  for (const Duration gap : {Duration(1h), Duration(1s)}) {
+    EXPECT_EQ(store().fault(), "");
+    for (int i = 0; i < 10; ++i) {
+      EXPECT_TRUE(fails_with(put(make_mutation(key_, 1, 0, 0, "abc")), EIO));
+      scheduler_.advance(gap);
+    }
+  }
+  EXPECT_NE(store().fault(), "");
 }
 
 TEST(BlockMap, ReloadsTheBitmapsThatItShed) {
