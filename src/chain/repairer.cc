@@ -27,7 +27,7 @@ void Repairer::verify(const wire::ChunkKey& key, Callback<bool> done) {
 
 void Repairer::on_failure(const wire::ChunkKey& key) {
   if (cases_.size() >= max_cases) return;
-  open_case(key).rewrite = true;
+  open_case(key);
   start_some();
 }
 
@@ -54,9 +54,7 @@ void Repairer::on_loaded(const wire::ChunkKey& key, const wire::ChunkVersion& ve
   if (!mended && io::is_transient(mended.error())) return finish(key, fail(mended.error()));
   if (!mended) return conclude(key, version, true, false);
   const bool lost = mended->damaged;
-  if (!mended->changed && (lost || !cases_.at(key).rewrite)) {
-    return conclude(key, version, lost, false);
-  }
+  if (!mended->changed) return conclude(key, version, lost, false);
   ports_.submit(key, {version, std::move(mended->bytes)},
                 [this, key, version, lost](Result<> stored) {
                   if (stored) return conclude(key, version, lost, true);

@@ -23,8 +23,7 @@ class Repairer {
 
   // Says whether the chunk was repaired. EBADMSG if it is beyond repair.
   void verify(const wire::ChunkKey& key, Callback<bool> done);
-  // For a chunk that the store has failed to read or merge. It is written anew even if its bytes
-  // look right, since the damage may lie in the padding of its last block.
+  // The same, for a chunk that the store has failed to read or merge, if there is room for it.
   void on_failure(const wire::ChunkKey& key);
 
   bool is_beyond_repair(const wire::ChunkKey& key) const { return lost_.contains(key); }
@@ -37,7 +36,6 @@ class Repairer {
  private:
   struct Case {
     std::vector<Callback<bool>> waiting;
-    bool rewrite = false;
     unsigned attempts = 0;
   };
 

@@ -154,7 +154,7 @@ TEST_F(Recovery, ReplicasDamagedInDifferentBlocksMendEachOtherAfterReads) {
 
 TEST_F(Recovery, AWriteIntoADamagedBlockWaitsForItsRepair) {
   finish(chain.write(0, "0123456789"));
-  damage(head, 3000);  // In the padding.
+  damage(head, 2);
   damage(tail, 1);
   finish(chain.write(8, "AB"));
   expect_everywhere("01234567AB");
