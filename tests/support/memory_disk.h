@@ -62,7 +62,10 @@ class MemoryDisk final : public io::Disk {
     const uint64_t number = next_write_++;
     unsynced_[number] = pages;
     later(0s, fail_writes, std::move(done), [this, number, pages = std::move(pages)] {
-      for (const auto& [at, page] : pages) visible_[at] = page;
+      for (const auto& [at, page] : pages) {
+        visible_[at] = page;
+        flipped_.erase(flipped_.lower_bound(at), flipped_.lower_bound(at + page_bytes));
+      }
       finished_.insert(number);
     });
     if (fail_writes) unsynced_.erase(number);
@@ -119,6 +122,22 @@ class MemoryDisk final : public io::Disk {
     visible_ = durable_;
   }
 
+  // The process dies, but the machine keeps its power: finished writes stay as they are, synced or
+  // not, and the others never happen. The scheduler must drop the tasks that the disk has posted.
+  void crash() {
+    std::erase_if(unsynced_, [&](const auto& write) { return !finished_.contains(write.first); });
+  }
+
+  // Flips a bit of one byte, whose page has been written and synced. A second call undoes that.
+  void flip(uint64_t offset) {
+    for (Pages* pages : {&visible_, &durable_}) {
+      (*pages)[round_down(offset, page_bytes)][offset % page_bytes] ^= std::byte{1};
+    }
+    if (!flipped_.insert(offset).second) flipped_.erase(offset);
+  }
+  // False again once the page has been overwritten.
+  bool is_flipped(uint64_t offset) const { return flipped_.contains(offset); }
+
   // Flips a bit of the byte at `offset_in_page` in every page that has been written.
   void rot(size_t offset_in_page) {
     for (Pages* pages : {&visible_, &durable_}) {
@@ -167,6 +186,7 @@ class MemoryDisk final : public io::Disk {
   Pages durable_;
   std::map<uint64_t, Pages> unsynced_;  // By the write's number.
   std::set<uint64_t> finished_;
+  std::set<uint64_t> flipped_;
   uint64_t next_write_ = 0;
   std::vector<uint8_t> reserved_;  // By page.
   uint64_t reserved_bytes_ = 0;
