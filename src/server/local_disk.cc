@@ -8,6 +8,7 @@
 #include "chunk/block_store.h"
 #include "io/file_disk.h"
 #include "kv/rocksdb/embedded_index.h"
+#include "server/damaged_disks.h"
 #include "wire/chunk_records_generated.h"
 #include "wire/codec.h"
 
@@ -16,15 +17,18 @@ namespace {
 
 constexpr size_t max_label_bytes = 64 * kib;
 
+bool is_damage(const Error& error) { return error.code == EBADMSG || error.code == ENOENT; }
+
 class FolderDisk final : public LocalDisk {
  public:
-  explicit FolderDisk(const std::string& folder) : label_path_(folder + "/label") {}
+  explicit FolderDisk(const std::string& folder)
+      : label_path_(folder + "/label"), damaged_(folder) {}
 
   Result<> set_up(io::EventLoop& loop, const Options& options) {
     SPATE_TRY(make_folders(options.folder));
     lock_ = SPATE_TRY(lock_folder(options.folder, "the disk in " + options.folder));
     SPATE_TRY(load_label(options.folder));
-    if (const Result<> opened = open_store(loop, options); !opened) {
+    if (const Result<> opened = open_or_replace(loop, options); !opened) {
       return fail_about(fmt::format("cannot open the disk in {}", options.folder), opened.error());
     }
     log::info("disk {:016x} in {} does its I/O by {}", raw(id_), options.folder, disk_->method());
@@ -34,6 +38,9 @@ class FolderDisk final : public LocalDisk {
   DiskId id() const override { return id_; }
   ClusterId cluster() const override { return cluster_; }
   chunk::ChunkStore& store() override { return *store_; }
+
+  std::vector<DiskId> set_aside() const override { return damaged_.list(); }
+  Result<> discard(DiskId disk) override { return damaged_.discard(disk); }
 
   Result<> join(ClusterId cluster) override {
     if (cluster == cluster_) return {};
@@ -76,8 +83,37 @@ class FolderDisk final : public LocalDisk {
     return replace_file(label_path_, wire::encode_record(label));
   }
 
+  Result<> open_or_replace(io::EventLoop& loop, const Options& options) {
+    if (!SPATE_TRY(damaged_.is_condemned(id_))) {
+      Result<> opened = open_store(loop, options);
+      if (opened || !is_damage(opened.error())) return opened;
+      log::error("disk {:016x} is damaged: {}", raw(id_), opened.error().message);
+      index_.reset();
+      disk_.reset();
+      SPATE_TRY(damaged_.condemn(id_, opened.error()));
+    }
+    SPATE_TRY(damaged_.move_aside(id_, SPATE_TRY(read_small_file(label_path_, max_label_bytes))));
+    // Under the old id, every lost chunk would read as a hole.
+    const DiskId old_id = std::exchange(id_, DiskId{unique_id()});
+    unfinished_ = true;
+    SPATE_TRY(write_label(cluster_));
+    log::error(
+        "the damaged disk {:016x} has been set aside in {}, until no chain needs it; {} starts "
+        "EMPTY as disk {:016x}, and is rebuilt from its peers",
+        raw(old_id), damaged_.path_of(old_id), options.folder, raw(id_));
+    return open_store(loop, options);
+  }
+
+  void remember_damage(const Error& cause) const {
+    log::error("disk {:016x} is damaged; restart its node to have it rebuilt", raw(id_));
+    if (const Result<> noted = damaged_.condemn(id_, cause); !noted) {
+      log::error("cannot record the damage: {}", noted.error().message);
+    }
+  }
+
   // Files are made only under an unfinished label. Later, one that is missing has been lost.
   Result<> open_store(io::EventLoop& loop, const Options& options) {
+    SPATE_TRY(damaged_.load());
     disk_ = SPATE_TRY(io::FileDisk::open(
         loop,
         {.folder = options.folder, .create = unfinished_, .use_io_uring = options.use_io_uring}));
@@ -87,12 +123,15 @@ class FolderDisk final : public LocalDisk {
          }}));
     if (std::exchange(unfinished_, false)) SPATE_TRY(write_label(cluster_));
     // Last, because once the store has posted a task nothing may be destroyed while the loop runs.
-    store_ = SPATE_TRY(
-        chunk::open_block_store(loop, *disk_, *index_, {.capacity_bytes = options.capacity_bytes}));
+    store_ = SPATE_TRY(chunk::open_block_store(
+        loop, *disk_, *index_,
+        {.capacity_bytes = options.capacity_bytes,
+         .on_damage = [this](const Error& cause) { remember_damage(cause); }}));
     return {};
   }
 
   const std::string label_path_;
+  DamagedDisks damaged_;
   DiskId id_ = DiskId::none;
   ClusterId cluster_ = ClusterId::none;
   bool unfinished_ = false;

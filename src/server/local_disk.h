@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "chunk/chunk_store.h"
 #include "io/event_loop.h"
@@ -21,6 +22,9 @@ class LocalDisk {
 
   // Opens the disk, or makes a new one with a new id if the folder is missing or empty. Call it off
   // `loop`, which will own the store. EBUSY if another process has the folder.
+  //
+  // If the index or the data files are damaged or missing, what is left is set aside in the
+  // subfolder `damaged-<id>`, and the result is a new, empty disk of the same cluster.
   static Result<std::unique_ptr<LocalDisk>> open(io::EventLoop& loop, Options options);
   // Destroy only after the loop has stopped.
   virtual ~LocalDisk() = default;
@@ -30,6 +34,13 @@ class LocalDisk {
   virtual ClusterId cluster() const = 0;
   // Writes the cluster on the label, durably. Any one thread may call this and cluster().
   virtual Result<> join(ClusterId cluster) = 0;
+
+  // The damaged disks whose remains this folder keeps, in order. Any thread may call this and
+  // discard().
+  virtual std::vector<DiskId> set_aside() const = 0;
+  // Deletes the remains of one, which may hold a last copy until no chain lists it. This blocks for
+  // as long as deleting large files takes. Safe to repeat.
+  virtual Result<> discard(DiskId disk) = 0;
 
   virtual chunk::ChunkStore& store() = 0;
 };

@@ -18,7 +18,21 @@
 namespace spate::kv {
 namespace {
 
-bool is_present(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+// A file that cannot be looked at is not missing. Opening it will say what is wrong.
+bool is_present(const std::string& path) {
+  return access(path.c_str(), F_OK) == 0 || (errno != ENOENT && errno != ENOTDIR);
+}
+
+// Damage makes a node give up a disk, so it has to be told from what RocksDB also calls corruption:
+// a file that it could not read, or one from a newer release. Only the text says which.
+int code_of(const rocksdb::Status& status) {
+  if (status.IsNoSpace()) return ENOSPC;
+  if (status.IsPathNotFound()) return EBADMSG;
+  if (!status.IsCorruption()) return EIO;
+  const std::string text = status.ToString();
+  if (text.contains("newer version") || text.contains("unknown tag")) return EPROTONOSUPPORT;
+  return text.contains("IO error") && !text.contains("No such file") ? EIO : EBADMSG;
+}
 
 std::string marker_of(const std::string& folder, std::string_view kind) {
   return fmt::format("{}/spate-{}", folder, kind);
@@ -113,7 +127,11 @@ Result<Database> Database::open(const std::string& folder, std::string_view kind
   const std::string witness = folder + "/witness";
   if (options.create_if_missing) SPATE_TRY(replace_file(witness, encode_witness(0)));
   const Result<uint64_t> acknowledged = read_witness(witness);
-  if (!acknowledged) return fail_about(result.name_ + " is damaged", acknowledged.error());
+  if (!acknowledged) {
+    const Error& error = acknowledged.error();
+    if (error.code != EBADMSG && error.code != ENOENT && error.code != EFBIG) return fail(error);
+    return fail(EBADMSG, "{} is damaged: {}", result.name_, error.message);
+  }
   SPATE_TRY(result.recover(folder, options, *acknowledged));
   result.witness_ = SPATE_TRY(open_file(witness, O_WRONLY));
   if (options.create_if_missing) {
@@ -157,10 +175,7 @@ Result<> Database::write(rocksdb::WriteBatch& batch) const {
 
 Result<> Database::check(const rocksdb::Status& status) const {
   if (status.ok()) return {};
-  int code = EIO;
-  if (status.IsNoSpace()) code = ENOSPC;
-  if (status.IsCorruption()) code = EBADMSG;
-  return fail(code, "{}: {}", name_, status.ToString());
+  return fail(code_of(status), "{}: {}", name_, status.ToString());
 }
 
 }  // namespace spate::kv

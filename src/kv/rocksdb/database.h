@@ -33,7 +33,8 @@ class Database {
   rocksdb::DB* operator->() const { return database_.get(); }
   rocksdb::DB* get() const { return database_.get(); }
 
-  // Turns a failure into an error that names the folder: ENOSPC, EBADMSG for damage, or EIO.
+  // Turns a failure into an error that names the folder: ENOSPC, EBADMSG for damage or a missing
+  // file, EPROTONOSUPPORT, or EIO.
   Result<> check(const rocksdb::Status& status) const;
 
  private:

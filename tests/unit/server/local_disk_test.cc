@@ -5,6 +5,8 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "chunk/records.h"
+#include "kv/rocksdb/embedded_index.h"
 #include "support/mutations.h"
 #include "support/results.h"
 #include "support/scratch_folder.h"
@@ -51,10 +53,49 @@ class LocalDiskTest : public ::testing::Test {
     return std::string(read.data.view());
   }
 
-  void make_disk_with_a_chunk() {
-    must(open());
-    stage(make_mutation(key_, 1, 0, 0, "abc"));
+  DiskId make_disk_with_a_chunk() {
     close();
+    fs::remove_all(folder_);
+    must(open());
+    must(disk_->join(ClusterId{5}));
+    stage(make_mutation(key_, 1, 0, 0, "abc"));
+    must(open());  // Moves the record from the index's log to a table.
+    const DiskId id = disk_->id();
+    close();
+    return id;
+  }
+
+  void expect_replaced(DiskId old_id) {
+    EXPECT_NE(disk_->id(), old_id);
+    EXPECT_EQ(disk_->cluster(), ClusterId{5});
+    EXPECT_EQ(disk_->set_aside(), std::vector{old_id});
+    EXPECT_FALSE(must(loop_->run([&] { return disk_->store().find(key_); })).latest());
+  }
+
+  std::string remains_of(DiskId id) const {
+    return fmt::format("{}/damaged-{:016x}", folder_, raw(id));
+  }
+
+  std::string index_file(std::string_view part_of_name) const {
+    for (const auto& entry : fs::directory_iterator(folder_ + "/index")) {
+      if (entry.path().filename().string().contains(part_of_name)) return entry.path();
+    }
+    ADD_FAILURE() << "the index has no " << part_of_name;
+    return {};
+  }
+
+  void set_in_index(std::string key, std::string value) {
+    close();
+    const auto index = must(
+        kv::open_embedded_index({.folder = folder_ + "/index", .post = [](Task task) { task(); }}));
+    must(wait_for([&](Callback<> done) { index->write({{key, value}}, std::move(done)); }));
+  }
+
+  static std::string in_newer_format(std::string stored) {
+    stored[4] = 99;  // The envelope's format, after its checksum.
+    const uint32_t checksum = crc32c(std::as_bytes(std::span(stored)).subspan(4));
+    std::memcpy(stored.data(), &checksum, sizeof checksum);
+    return stored;
   }
 
   ScratchFolder scratch_;
@@ -113,36 +154,106 @@ TEST_F(LocalDiskTest, FinishesAnInterruptedCreation) {
   EXPECT_EQ(disk_->id(), DiskId{9});
   close();
   fs::remove_all(folder_ + "/index");
-  EXPECT_FALSE(open());
+  must(open());
+  EXPECT_NE(disk_->id(), DiskId{9});
 }
 
 TEST_F(LocalDiskTest, RefusesALabelThatIsDamagedOrNewer) {
   make_disk_with_a_chunk();
   std::string stored = must(read_small_file(label_, kib));
-  stored[4] = 99;  // The envelope's format, after its checksum.
-  must(replace_file(label_, stored));
+  must(replace_file(label_, stored + "?"));
   EXPECT_TRUE(fails_with(open(), EBADMSG, label_));
 
-  const uint32_t checksum = crc32c(std::as_bytes(std::span(stored)).subspan(4));
-  std::memcpy(stored.data(), &checksum, sizeof checksum);
+  stored = in_newer_format(stored);
   must(replace_file(label_, stored));
   EXPECT_TRUE(fails_with(open(), EPROTONOSUPPORT, "format 99"));
   EXPECT_EQ(must(read_small_file(label_, kib)), stored);
 }
 
-TEST_F(LocalDiskTest, DoesNotAppearEmptyWithoutItsIndex) {
-  make_disk_with_a_chunk();
-  fs::remove_all(folder_ + "/index");
-  EXPECT_TRUE(fails_with(open(), EBADMSG, "index"));
-  EXPECT_FALSE(fs::exists(folder_ + "/index"));
+TEST_F(LocalDiskTest, StartsAsANewDiskOfTheSameClusterWhateverFileIsLostOrDamaged) {
+  const std::vector<std::function<void()>> damages = {
+      [&] { fs::remove_all(folder_ + "/index"); },
+      [&] { fs::remove(folder_ + "/data-0000"); },
+      [&] { fs::resize_file(folder_ + "/data-0000", 0); },
+      [&] { fs::remove(index_file("CURRENT")); },
+      [&] { fs::remove(index_file("MANIFEST")); },
+      [&] { fs::remove(index_file("witness")); },
+      [&] { fs::remove(index_file(".sst")); },
+      [&] { fs::resize_file(index_file(".sst"), 100); },
+      [&] { must(replace_file(index_file("MANIFEST"), random_bytes(200, 1))); }};
+  for (size_t i = 0; i < damages.size(); ++i) {
+    SCOPED_TRACE(i);
+    const DiskId old_id = make_disk_with_a_chunk();
+    damages[i]();
+    must(open());
+    expect_replaced(old_id);
+    must(disk_->discard(old_id));
+  }
 }
 
-TEST_F(LocalDiskTest, DoesNotOpenWithADataFileShortOrMissing) {
-  make_disk_with_a_chunk();
-  fs::resize_file(folder_ + "/data-0000", 0);
-  EXPECT_TRUE(fails_with(open(), EBADMSG, "data-0000 is cut short"));
-  fs::remove(folder_ + "/data-0000");
-  EXPECT_TRUE(fails_with(open(), ENOENT, "data-0000"));
+TEST_F(LocalDiskTest, KeepsWhatItSetAsideUntilToldToDiscardIt) {
+  const DiskId old_id = make_disk_with_a_chunk();
+  fs::remove_all(folder_ + "/index");
+  must(open());
+  const DiskId new_id = disk_->id();
+  must(open());
+  EXPECT_EQ(disk_->id(), new_id);
+  must(disk_->discard(new_id));
+  expect_replaced(old_id);
+  EXPECT_GE(fs::file_size(remains_of(old_id) + "/data-0000"), block_bytes);
+
+  must(disk_->discard(old_id));
+  must(disk_->discard(old_id));
+  EXPECT_TRUE(disk_->set_aside().empty());
+  EXPECT_FALSE(fs::exists(remains_of(old_id)));
+}
+
+TEST_F(LocalDiskTest, FinishesSettingAsideAfterACrashAndLeavesADiskThatCanBeTriedAgain) {
+  const DiskId old_id = make_disk_with_a_chunk();
+  must(make_folders(remains_of(old_id)));
+  fs::rename(folder_ + "/data-0000", remains_of(old_id) + "/data-0000");
+  must(open());
+  expect_replaced(old_id);
+
+  close();
+  fs::rename(remains_of(old_id), scratch_ / "rescued");
+  fs::remove_all(folder_);
+  fs::rename(scratch_ / "rescued", folder_);
+  must(open());
+  EXPECT_EQ(disk_->id(), old_id);
+  EXPECT_EQ(read(1), "abc");
+}
+
+TEST_F(LocalDiskTest, RebuildsAtTheNextStartAfterFindingADamagedRecord) {
+  const DiskId old_id = make_disk_with_a_chunk();
+  set_in_index(chunk::chunk_key(chunk::Range::committed, key_), "not a record");
+  must(open());
+  EXPECT_EQ(disk_->id(), old_id);
+  EXPECT_TRUE(fails_with(loop_->run([&] { return disk_->store().find(key_); }), EBADMSG));
+  EXPECT_TRUE(disk_->set_aside().empty());
+  must(open());
+  expect_replaced(old_id);
+}
+
+TEST_F(LocalDiskTest, SetsNothingAsideForANewerFormatOrAFileThatCannotBeOpened) {
+  const DiskId id = make_disk_with_a_chunk();
+  // Unlike a lack of permission, a symlink to itself also stops root.
+  for (const std::string& path : {folder_ + "/data-0000", folder_ + "/index", index_file("CURRENT"),
+                                  index_file("witness"), index_file(".sst")}) {
+    SCOPED_TRACE(path);
+    fs::rename(path, scratch_ / "held");
+    fs::create_symlink(path, path);
+    EXPECT_FALSE(open());
+    fs::remove(path);
+    fs::rename(scratch_ / "held", path);
+  }
+  must(open());
+  EXPECT_EQ(read(1), "abc");
+
+  set_in_index(chunk::range_begin(chunk::Range::sequence),
+               in_newer_format(wire::encode_record(wire::SequenceRecordT{})));
+  EXPECT_TRUE(fails_with(open(), EPROTONOSUPPORT));
+  EXPECT_FALSE(fs::exists(remains_of(id)));
 }
 
 }  // namespace
