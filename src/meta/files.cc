@@ -1,6 +1,6 @@
 // The procedures that open files and change their attributes and lengths.
-#include "base/random.h"
 #include "cluster/stripe.h"
+#include "meta/new_layout.h"
 #include "meta/procedures.h"
 
 namespace spate::meta {
@@ -47,9 +47,7 @@ Result<wire::Layout> layout_for(const Context& context, const wire::Layout& patt
   if (table == nullptr || table->chains.empty()) {
     return fail(postponed, "storage nodes are missing: too few have joined to form a chain");
   }
-  const auto table_size = static_cast<uint32_t>(table->chains.size());
-  return wire::Layout(mix64(raw(context.fresh_id)), pattern.chunk_bytes(), pattern.chain_table(),
-                      table_size, std::min(pattern.stripe_width(), table_size));
+  return new_layout(pattern, context.fresh_id, *routing);
 }
 
 wire::OpenReplyT grant(const Context& context, Inode file, bool write) {
