@@ -26,26 +26,44 @@ uint64_t number_at(std::string_view key, size_t offset) {
   return number;
 }
 
-// Ids are consecutive. Unmixed, all new files would fall on one shard of a distributed store.
-uint64_t spread(InodeId id) { return mix64(raw(id)); }
-
 kv::KeyRange under(std::string_view prefix) { return kv::KeyRange::with_prefix(prefix); }
 
 }  // namespace
 
+// Ids are consecutive. Unmixed, all new files would fall on one shard of a distributed store.
+uint64_t place_of(InodeId id) { return mix64(raw(id)); }
+
+kv::KeyRange all() { return under("m"); }
+
+Kind kind_of(std::string_view key) {
+  constexpr size_t numbered_bytes = tag_bytes + number_bytes;
+  if (key.size() < numbered_bytes) return Kind::other;
+  if (key.starts_with("mi")) return key.size() == numbered_bytes ? Kind::inode : Kind::counter;
+  if (key.starts_with("md")) return Kind::entry;
+  if (key.starts_with("ml")) return Kind::lease;
+  if (key.starts_with("mh")) return Kind::open_files;
+  if (key.starts_with("ma")) return Kind::outcome;
+  if (key.starts_with("mt")) return Kind::intent;
+  if (key.starts_with("mo")) return Kind::orphan;
+  if (key.starts_with("mr")) return Kind::removal;
+  return Kind::other;
+}
+
 std::string format() { return "mf"; }
 std::string next_inode() { return "mn"; }
 
-std::string inode(InodeId id) { return make("mi", spread(id)); }
+std::string inode_at(uint64_t place) { return make("mi", place); }
+std::string inode(InodeId id) { return inode_at(place_of(id)); }
 std::string modified(InodeId directory) { return inode(directory) + 'm'; }
 std::string subdirectories(InodeId directory) { return inode(directory) + 's'; }
 
 std::string entry(InodeId directory, std::string_view name) {
-  std::string key = make("md", spread(directory));
+  std::string key = make("md", place_of(directory));
   key += name;
   return key;
 }
 kv::KeyRange entries(InodeId directory) { return under(entry(directory, "")); }
+kv::KeyRange all_entries() { return under("md"); }
 std::string_view name_in(std::string_view entry_key) {
   return entry_key.substr(tag_bytes + number_bytes);
 }
@@ -67,6 +85,7 @@ std::string removal(ChainId chain, InodeId id) { return make("mr", raw(chain), r
 kv::KeyRange removals() { return under("mr"); }
 kv::KeyRange removals(ChainId chain) { return under(make("mr", raw(chain))); }
 
+uint64_t place_in(std::string_view key) { return number_at(key, tag_bytes); }
 ClientId client_in(std::string_view key) { return ClientId{number_at(key, tag_bytes)}; }
 InodeId inode_in(std::string_view key) {
   return InodeId{number_at(key, key.size() - number_bytes)};

@@ -10,16 +10,39 @@
 
 namespace spate::meta::keys {
 
+enum class Kind {
+  inode,
+  counter,
+  entry,
+  lease,
+  open_files,
+  outcome,
+  intent,
+  orphan,
+  removal,
+  other
+};
+
+kv::KeyRange all();
+Kind kind_of(std::string_view key);
+
+// What stands for an inode in the keys of inodes, counters and entries. No two have the same.
+uint64_t place_of(InodeId id);
+// Of an entry's key, that of the directory.
+uint64_t place_in(std::string_view key);
+
 std::string format();
 std::string next_inode();
 
 std::string inode(InodeId id);
+std::string inode_at(uint64_t place);
 // Counters beside a directory's inode, which every change to its entries updates without conflict.
 std::string modified(InodeId directory);
 std::string subdirectories(InodeId directory);
 
 std::string entry(InodeId directory, std::string_view name);
 kv::KeyRange entries(InodeId directory);
+kv::KeyRange all_entries();
 std::string_view name_in(std::string_view entry_key);
 
 std::string lease(ClientId client);

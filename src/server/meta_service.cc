@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "base/thread_pool.h"
+#include "meta/auditor.h"
 #include "meta/file_system.h"
 #include "meta/reclaimer.h"
 #include "server/background_job.h"
@@ -17,6 +18,8 @@ namespace {
 // Workers mostly wait for a commit, and the more that wait together, the more share one sync.
 constexpr size_t worker_threads = 32;
 constexpr size_t lease_threads = 8;
+// Few, so that a check takes little from the file system's users.
+constexpr size_t audit_threads = 2;
 constexpr Duration reclaim_interval = 500ms;
 constexpr Duration intent_interval = 1s;
 
@@ -28,7 +31,8 @@ class Service final : public MetaService {
       : cutter_(std::move(key), routing),
         truncator_(store, clock_, cutter_, routing),
         file_system_(store, clock_, truncator_, routing),
-        reclaimer_(store, clock_, cutter_, routing) {}
+        reclaimer_(store, clock_, cutter_, routing),
+        auditor_(meta::make_auditor(store, routing)) {}
 
   ~Service() override {
     reclaim_job_.stop();
@@ -37,7 +41,13 @@ class Service final : public MetaService {
   }
 
   void handle(io::Request request, Callback<io::Reply> done) override {
-    const Serve serve = find_procedure(request.method);
+    if (const auto audit = find_audit(request.method)) {
+      return audit_workers_.post(
+          [this, audit, request = std::move(request), done = std::move(done)]() mutable {
+            done(audit(*auditor_, request.message));
+          });
+    }
+    const auto serve = find_procedure(request.method);
     if (serve == nullptr) {
       return done(fail(ENOSYS, "a meta server has no procedure {}", raw(request.method)));
     }
@@ -58,28 +68,34 @@ class Service final : public MetaService {
   }
 
  private:
-  using Serve = Result<io::Reply> (*)(meta::FileSystem&, const Buffer& message);
+  template <class Server>
+  using Serve = Result<io::Reply> (*)(Server&, const Buffer& message);
 
-  template <class Request>
-  static Result<io::Reply> serve_as(meta::FileSystem& file_system, const Buffer& message) {
+  template <class Server, class Request>
+  static Result<io::Reply> serve_as(Server& server, const Buffer& message) {
     const Request request = SPATE_TRY(wire::decode<Request>(message.span()));
-    return io::make_reply(file_system.serve(request));
+    return io::make_reply(server.serve(request));
   }
 
-  template <class... Requests>
-  static Serve find_among(wire::Method method) {
+  template <class Server, class... Requests>
+  static Serve<Server> find_among(wire::Method method) {
     for (const auto& [number, serve] :
-         {std::pair{wire::Procedure<Requests>::method, &serve_as<Requests>}...}) {
+         {std::pair{wire::Procedure<Requests>::method, &serve_as<Server, Requests>}...}) {
       if (number == method) return serve;
     }
     return nullptr;
   }
 
-  static Serve find_procedure(wire::Method method) {
-    return find_among<wire::StatRequestT, wire::OpenRequestT, wire::GrantRequestT,
+  static Serve<meta::FileSystem> find_procedure(wire::Method method) {
+    return find_among<meta::FileSystem, wire::StatRequestT, wire::OpenRequestT, wire::GrantRequestT,
                       wire::MakeRequestT, wire::RemoveRequestT, wire::RenameRequestT,
                       wire::ListRequestT, wire::ChangeRequestT, wire::PublishRequestT,
                       wire::LeaseRequestT>(method);
+  }
+
+  static Serve<meta::Auditor> find_audit(wire::Method method) {
+    return find_among<meta::Auditor, wire::AuditRequestT, wire::LinksRequestT, wire::NamesRequestT,
+                      wire::InspectRequestT>(method);
   }
 
   Result<bool> reclaim() {
@@ -105,10 +121,12 @@ class Service final : public MetaService {
   meta::Truncator truncator_;
   meta::FileSystem file_system_;
   meta::Reclaimer reclaimer_;
+  std::unique_ptr<meta::Auditor> auditor_;
 
   // The threads come last, so that they end before what they use.
   ThreadPool workers_{"meta-worker", worker_threads};
   ThreadPool lease_workers_{"meta-lease", lease_threads};
+  ThreadPool audit_workers_{"meta-audit", audit_threads};
   BackgroundJob reclaim_job_{"reclaiming", reclaim_interval, [this] { return reclaim(); }};
   BackgroundJob intent_job_{"truncating", intent_interval, [this] { return finish_intents(); }};
 };
