@@ -1,5 +1,6 @@
 #include "cluster/manager.h"
 
+#include <algorithm>
 #include <cerrno>
 
 #include "base/check.h"
@@ -28,6 +29,14 @@ Result<std::unique_ptr<Manager>> Manager::start(io::Scheduler& scheduler, kv::St
     return fail(EINVAL, "this cluster was made with --replicas {}, which cannot change to {}",
                 cluster.replicas, options.replicas);
   }
+  if (options.min_replicas > cluster.replicas) {
+    return fail(EINVAL, "--min-replicas {} is more than the cluster's {} replicas",
+                options.min_replicas, cluster.replicas);
+  }
+  if (options.min_replicas != 0) cluster.min_replicas = options.min_replicas;
+  if (cluster.min_replicas == 0) {
+    cluster.min_replicas = std::min(default_min_replicas, cluster.replicas);
+  }
   const uint32_t expected = options.membership.expected_nodes;
   if (expected != 0 && expected < cluster.replicas) {
     return fail(EINVAL, "--expect-nodes {} is too few for {} replicas", expected, cluster.replicas);
@@ -49,7 +58,7 @@ Manager::Manager(io::Scheduler& scheduler, kv::Store& store, Records records, Op
 
 bool Manager::serves(wire::Method method) {
   return method == wire::Method::routing || method == wire::Method::heartbeat ||
-         method == wire::Method::status;
+         method == wire::Method::status || method == wire::Method::node;
 }
 
 void Manager::handle(io::Request request, Callback<io::Reply> done) {
@@ -108,6 +117,8 @@ Result<io::Reply> Manager::answer(const io::Request& request) {
     case wire::Method::status:
       SPATE_TRY(wire::decode<wire::StatusRequestT>(bytes));
       return answer_status();
+    case wire::Method::node:
+      return answer_node(SPATE_TRY(wire::decode<wire::NodeRequestT>(bytes)));
     default:
       return fail(ENOSYS, "the manager has no method {}", raw(request.method));
   }
@@ -117,11 +128,14 @@ Result<io::Reply> Manager::answer_heartbeat(wire::HeartbeatRequestT request) {
   const RoutingVersion known = request.known;
   const Result<NodeId> node = membership_.heartbeat(std::move(request), now());
   if (!node) {
-    if (!io::is_transient(node.error())) log::warning("refused a node: {}", node.error().message);
+    const std::string& cause = node.error().message;
+    if (!io::is_transient(node.error()) && std::exchange(last_refusal_, cause) != cause) {
+      log::warning("refused a node: {}", cause);
+    }
     return fail(node.error());
   }
   if (!save_error_) save_and_publish();
-  if (!membership_.is_saved(*node)) return fail(EAGAIN, "{}", save_error_->message);
+  if (!membership_.may_answer(*node)) return fail(EAGAIN, "{}", save_error_->message);
 
   if (known == routing_->version()) {
     wire::HeartbeatReplyT reply;
@@ -132,6 +146,15 @@ Result<io::Reply> Manager::answer_heartbeat(wire::HeartbeatRequestT request) {
   Buffer reply = Buffer::copy_of(heartbeat_reply_.view());
   SPATE_CHECK(flatbuffers::GetMutableRoot<wire::HeartbeatReply>(reply.data())->mutate_node(*node));
   return io::Reply{.message = std::move(reply)};
+}
+
+Result<io::Reply> Manager::answer_node(const wire::NodeRequestT& request) {
+  if (!save_error_) {
+    SPATE_TRY(membership_.change_node(request, now()));
+    save_and_publish();
+  }
+  if (save_error_) return fail(EAGAIN, "{}", save_error_->message);
+  return io::Reply{.message = wire::encode(wire::EmptyT{})};
 }
 
 io::Reply Manager::answer_routing(const wire::RoutingRequestT& request) const {

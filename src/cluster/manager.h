@@ -50,6 +50,7 @@ class Manager {
 
   Result<io::Reply> answer(const io::Request& request);
   Result<io::Reply> answer_heartbeat(wire::HeartbeatRequestT request);
+  Result<io::Reply> answer_node(const wire::NodeRequestT& request);
   io::Reply answer_routing(const wire::RoutingRequestT& request) const;
   io::Reply answer_status() const;
 
@@ -58,6 +59,8 @@ class Manager {
   const std::function<std::vector<wire::CounterT>()> counters_;
   Membership membership_;
   std::optional<Error> save_error_;
+  // A node that is refused keeps asking, which is not news.
+  std::string last_refusal_;
 
   mutable std::mutex routing_mutex_;  // The scheduler, as the only writer, reads without it.
   RoutingPtr routing_;

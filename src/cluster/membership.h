@@ -1,33 +1,41 @@
 // Who is in the cluster, who is alive, and which chains they form. A state machine without I/O:
-// heartbeats and the time go in; records to save, and then a routing to publish, come out.
+// heartbeats, an operator's requests and the time go in; records to save, and then a routing to
+// publish, come out.
 #pragma once
 
 #include <optional>
 #include <set>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
+#include "cluster/chain_update.h"
 #include "cluster/placement.h"
 #include "cluster/records.h"
+#include "cluster/state.h"
 #include "wire/cluster.h"
 
 namespace spate::cluster {
 
 inline constexpr uint32_t default_replicas = 3;
+inline constexpr uint32_t default_min_replicas = 2;
+inline constexpr Duration default_replace_after = 5min;
 
 // These keep a node's record within the store's limit on a value, and the routing within one
 // message even if every disk joined alone.
 inline constexpr size_t max_nodes = 1024;
 inline constexpr size_t max_disks = 4096;
 inline constexpr size_t max_disks_per_node = 128;
+inline constexpr size_t max_rack_bytes = 128;
 
 // The silence after which a node is down.
-inline constexpr Duration down_after = 6 * wire::heartbeat_interval;
-// The silence after which another process may take over a node's disks.
-inline constexpr Duration takeover_after = 3 * wire::heartbeat_interval;
-// Chains form when no node has arrived for this long, so that a batch of nodes is spread evenly.
+inline constexpr Duration down_after = wire::failure_timeout;
+// The silence after which nothing new is staked on a disk, and another process may take over its
+// node's disks or address.
+inline constexpr Duration doubt_after = 3 * wire::heartbeat_interval;
+// Chains form and move when no node has arrived for this long, so that a batch is spread evenly.
 inline constexpr Duration quiet_period = 2s;
+// How long past `replace_after` a dead node that holds nothing stays in status, to be noticed.
+inline constexpr Duration forget_after = 1h;
 
 struct Moment {
   TimePoint steady;
@@ -43,23 +51,27 @@ class Membership {
     std::string address;
     uint32_t pid = 0;
     // How long a failed disk is waited for before its chains are copied elsewhere.
-    Duration replace_after = 5min;
+    Duration replace_after = default_replace_after;
   };
 
-  // `records` are as load_records() gives them, with the cluster's id and replicas filled in.
+  // `records` are as load_records() gives them, with the cluster's id and counts filled in.
   Membership(Records records, const Options& options, Moment now);
 
-  // Fails with EXDEV for a disk of another cluster; EINVAL for a report that makes no sense, or
-  // from a second live process with a node's disks; and EAGAIN while it is not yet clear whether
-  // the sender is that or a restart. The node must not learn its id before it is saved.
+  // Fails with EXDEV for a disk of another cluster; EIDRM for a node that was removed; EINVAL for
+  // a report that makes no sense, or from a second live process with a node's disks; and EAGAIN
+  // while it is not yet clear whether the sender is that or a restart.
   Result<NodeId> heartbeat(wire::HeartbeatRequestT request, Moment now);
+  // False while the node's own record is unsaved, or a change that demotes one of its members. A
+  // save that failed may still have committed, and a reply is a lease under the routing before it.
+  bool may_answer(NodeId node) const { return !withheld_.contains(node); }
+  // Changes nothing if it fails.
+  Result<> change_node(const wire::NodeRequestT& request, Moment now);
   // Call it several times in each heartbeat interval.
   void tick(Moment now);
 
   // What must be durable before routing() is published. It accumulates until mark_saved().
   std::optional<Records> unsaved() const;
   void mark_saved();
-  bool is_saved(NodeId id) const { return !unsaved_nodes_.contains(id); }
   // Sentences for the log, about what has happened since the last call.
   std::vector<std::string> take_news() { return std::exchange(news_, {}); }
 
@@ -69,60 +81,66 @@ class Membership {
   wire::StatusReplyT status(const std::vector<wire::CounterT>& meta_counters) const;
 
  private:
-  // An `unheard` node is known from the store alone. It is routed to, but not counted on.
-  enum class Liveness { unheard, up, down };
-
-  // A process that claims the disks of a node that is alive.
-  struct Rival {
-    std::string address;
-    uint32_t pid = 0;
-    TimePoint since;
-  };
-
-  struct Node {
-    wire::NodeRecordT record;
-    Liveness liveness = Liveness::unheard;
-    TimePoint last_heard;
-    wire::HeartbeatRequestT report;
-    std::optional<Rival> rival;
-
-    // Null if the last heartbeat did not mention the disk.
-    const wire::DiskReportT* reported(DiskId disk) const;
-  };
-
-  struct Disk {
-    NodeId node{};
-    uint32_t chains = 0;
-  };
-
+  // membership.cc: time, saving and publishing.
   Node& add_node(wire::Role role);
+  void mark_down(Node& node, Moment now);
+  void mark_changed(const Node& node, Moment now);
+  void advance_version(Moment now);
+
+  // membership_heartbeat.cc
   // Null for a node that is new.
   Result<Node*> identify(const wire::HeartbeatRequestT& request);
   Result<> check_room(const Node* node, const wire::HeartbeatRequestT& request) const;
-  static Result<> check_rivalry(Node& node, const wire::HeartbeatRequestT& request, TimePoint now);
+  Result<> claim_address(const Node* node, const std::string& address, Moment now);
   void update_record(Node& node, const wire::HeartbeatRequestT& request, Moment now);
-  void form_chains(Moment now);
-  void advance_version(Moment now);
+  void supersede(const Node& node, const std::string& path, Moment now);
+  void renew_leases(const wire::HeartbeatRequestT& request, TimePoint now);
+  void take_reports(Node& node, wire::HeartbeatRequestT request, Moment now);
+  void note_progress(DiskId source, const wire::ResyncReport& report, TimePoint now);
 
-  // The nodes that are up, with their working disks.
+  // membership_chains.cc
+  void review(Moment now);
+  void assess_disks(TimePoint now);
+  bool is_given_up(const Disk& disk, const wire::DiskRecordT& record, TimePoint now) const;
+  void measure_chains();
+  MemberFacts facts_of(const Chain& chain, const wire::ChainMember& member, TimePoint now) const;
+  void update_chains(Moment now);
+  void begin_moves(Moment now);
+  void change_chain(Chain& chain, wire::ChainRecordT record, Moment now);
+  void form_chains(Moment now);
+  // The nodes that may be given chains, with their disks that may.
   std::vector<PlacementNode> usable_nodes() const;
   size_t nodes_needed() const;
-  bool lacks_chains(const PlacementNode& node) const;
-  void add_problems(const Node& node, std::vector<std::string>& problems) const;
-  std::vector<std::string> problems() const;
+  size_t chains_lacking(const std::vector<PlacementNode>& usable) const;
 
-  wire::ClusterRecordT cluster_;
-  std::vector<Node> nodes_;                 // By id, from 1.
-  std::vector<wire::ChainRecordT> chains_;  // Likewise.
-  std::unordered_map<DiskId, Disk> disks_;
+  // membership_departure.cc
+  Result<> check_others_suffice(const Node& node) const;
+  Result<std::vector<Eviction>> plan_evictions(const Node& node, bool force, TimePoint now) const;
+  void set_duty(Node& node, wire::NodeDuty duty, Moment now);
+  void forget_departed(Moment now);
+  void forget_missing_disks(Node& node, Moment now);
+  void forget_node(NodeId id, Moment now);
+
+  State state_;
+  // The disks of `state_.removed`.
+  std::map<DiskId, NodeId> removed_disks_;
+  const Duration replace_after_;
 
   uint32_t awaited_nodes_;  // Zero once they have come.
   TimePoint last_arrival_;
   TimePoint last_tick_;
+  TimePoint next_review_;
+  uint64_t reviews_ = 0;
+  // From an arrival until balancing has been considered.
+  bool settling_ = false;
+  uint32_t stuck_chains_ = 0;
+  // The last version that did more than move replicas of whole chains.
+  RoutingVersion needed_routing_{};
 
   RoutingVersion saved_version_;
-  std::set<NodeId> unsaved_nodes_;
-  size_t saved_chains_;
+  std::set<NodeId> unsaved_nodes_;  // Those that are gone too.
+  std::set<ChainId> unsaved_chains_;
+  std::set<NodeId> withheld_;
   std::vector<std::string> news_;
 };
 

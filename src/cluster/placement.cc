@@ -26,6 +26,7 @@ struct Disk {
 
 struct Node {
   NodeId id{};
+  size_t rack = 0;
   std::vector<Disk> disks;
   uint32_t chains = 0;
   uint32_t wanted = 0;  // The memberships that its disks still lack.
@@ -41,6 +42,8 @@ class Planner {
     for (size_t i = 0; i < nodes.size(); ++i) {
       Node& node = nodes_[i];
       node.id = nodes[i].id;
+      const auto first_in_rack = std::ranges::find(nodes, nodes[i].rack, &PlacementNode::rack);
+      node.rack = nodes[i].rack.empty() ? i : static_cast<size_t>(first_in_rack - nodes.begin());
       node.wanted = static_cast<uint32_t>(nodes[i].disks.size()) * chains_per_disk;
       node.shared_with_node = zeros;
       for (const DiskId id : nodes[i].disks) {
@@ -50,13 +53,10 @@ class Planner {
     }
   }
 
-  // Members that are not among the planner's disks are passed over.
   void count(const Members& members) {
     std::vector<Disk*> known;
     for (size_t position = 0; position < members.size(); ++position) {
-      const auto found = disks_.find(members[position].disk());
-      if (found == disks_.end()) continue;
-      Disk& disk = *known.emplace_back(found->second);
+      Disk& disk = *known.emplace_back(disks_.at(members[position].disk()));
       Node& node = nodes_[disk.node];
       if (disk.chains++ < chains_per_disk) --node.wanted;
       ++node.chains;
@@ -92,22 +92,23 @@ class Planner {
   }
 
  private:
-  // A node that still wants chains if there is one; of those, the one that for its size has the
-  // fewest chains, both in all and in common with `chosen`.
+  // A node in another rack if there is one; then one that still wants chains; and of those, the
+  // one that for its size has the fewest chains, both in all and in common with `chosen`.
   size_t choose_partner(const std::vector<size_t>& chosen) const {
-    constexpr double satisfied_cost = 1e9;
     size_t best = 0;
-    double best_cost = std::numeric_limits<double>::infinity();
+    std::tuple best_cost(SIZE_MAX, true, 0.0);
     for (size_t i = 0; i < nodes_.size(); ++i) {
       const Node& node = nodes_[i];
       uint32_t count = node.chains;
+      size_t rack_clashes = 0;
       bool taken = false;
       for (const size_t other : chosen) {
         count += 2 * nodes_[other].shared_with_node[i];
+        rack_clashes += nodes_[other].rack == node.rack ? 1 : 0;
         taken |= other == i;
       }
-      const double cost =
-          count / static_cast<double>(node.disks.size()) + (node.wanted == 0 ? satisfied_cost : 0);
+      const std::tuple cost(rack_clashes, node.wanted == 0,
+                            count / static_cast<double>(node.disks.size()));
       if (taken || cost >= best_cost) continue;
       best = i;
       best_cost = cost;
@@ -158,19 +159,19 @@ class Planner {
 
 }  // namespace
 
-std::vector<Members> place_chains(std::span<const PlacementNode> nodes,
-                                  std::span<const wire::ChainRecordT> existing, uint32_t replicas) {
+std::vector<Members> place_chains(std::span<const PlacementNode> nodes, uint32_t replicas,
+                                  size_t limit) {
   SPATE_CHECK(replicas >= 1 && replicas <= wire::max_replicas && nodes.size() >= replicas);
   Planner planner(nodes);
-  for (const wire::ChainRecordT& chain : existing) planner.count(chain.members);
   // This ends, because each chain gives the neediest node a membership that it lacked.
   std::vector<Members> chains;
-  while (true) {
+  while (chains.size() < limit) {
     Members members = planner.next_chain(replicas);
-    if (members.empty()) return chains;
+    if (members.empty()) break;
     planner.count(members);
     chains.push_back(std::move(members));
   }
+  return chains;
 }
 
 }  // namespace spate::cluster

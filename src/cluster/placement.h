@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "wire/cluster_records_generated.h"
@@ -15,14 +16,16 @@ inline constexpr uint32_t chains_per_disk = 24;
 struct PlacementNode {
   NodeId id{};
   std::vector<DiskId> disks;  // At least one.
+  std::string rack;           // Empty means one of its own.
 };
 
 // Head first.
 using Members = std::vector<wire::ChainMember>;
 
-// The chains to add to `existing` so that each disk of `nodes` is in at least `chains_per_disk`.
-// A disk gets more only when its node is needed as a partner. Requires at least `replicas` nodes.
-std::vector<Members> place_chains(std::span<const PlacementNode> nodes,
-                                  std::span<const wire::ChainRecordT> existing, uint32_t replicas);
+// Chains that put each disk of `nodes` in at least `chains_per_disk`, or the first `limit` of them,
+// which are spread evenly too. A disk gets more only when its node or rack is needed as a partner.
+// Ties go to the earlier node and disk. Requires at least `replicas` nodes.
+std::vector<Members> place_chains(std::span<const PlacementNode> nodes, uint32_t replicas,
+                                  size_t limit = SIZE_MAX);
 
 }  // namespace spate::cluster

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <map>
+#include <optional>
 
+#include "cluster/chain_update.h"
 #include "wire/cluster.h"
 #include "wire/codec.h"
 
@@ -22,6 +25,12 @@ std::string key_for(std::string_view prefix, uint32_t id) {
   return key;
 }
 
+uint32_t id_in(std::string_view key) {
+  uint32_t id = 0;
+  for (const char byte : key.substr(node_prefix.size())) id = id << 8 | static_cast<uint8_t>(byte);
+  return id;
+}
+
 // A page a transaction is consistent, because only the manager writes these keys.
 template <class Record>
 Result<std::vector<Record>> load_all(kv::Store& store, std::string_view prefix,
@@ -35,26 +44,53 @@ Result<std::vector<Record>> load_all(kv::Store& store, std::string_view prefix,
   while (true) {
     const std::vector<kv::KeyValue> page = SPATE_TRY(kv::transact(store, read_page));
     for (const kv::KeyValue& pair : page) {
-      const size_t id = records.size() + 1;
+      const uint32_t id = id_in(pair.key);
       const std::string name = fmt::format("the record of {} {}", noun, id);
       records.push_back(SPATE_TRY(wire::decode_record<Record>(pair.value, name)));
-      if (raw(records.back().id) != id) return fail(EBADMSG, "{} is missing from the store", name);
+      if (raw(records.back().id) != id) return fail(EBADMSG, "{} has another's id", name);
     }
     if (page.size() < page_records) return records;
     range.begin = page.back().key + '\0';
   }
 }
 
-bool is_consistent(const wire::ChainRecordT& chain, const Records& records) {
+bool is_consistent(const wire::ChainRecordT& chain, const std::map<DiskId, NodeId>& owners) {
   const auto is_known = [&](const wire::ChainMember& member) {
-    if (member.node() == NodeId::none || raw(member.node()) > records.nodes.size()) return false;
-    return std::ranges::any_of(records.nodes[raw(member.node()) - 1].disks,
-                               [&](const auto& disk) { return disk->id == member.disk(); });
+    const auto owner = owners.find(member.disk());
+    return owner != owners.end() && owner->second == member.node() &&
+           member.state() <= wire::ReplicaState::MAX;
   };
-  return chain.chain_table == ChainTableId::standard &&
-         chain.members.size() == records.cluster.replicas &&
+  return chain.chain_table == ChainTableId::standard && serving_nodes(chain) > 0 &&
+         std::ranges::is_partitioned(chain.members, is_in_sync) &&
          std::ranges::all_of(chain.members, is_known);
 }
+
+Result<> check_references(const Records& records) {
+  std::map<DiskId, NodeId> owners;
+  for (const wire::NodeRecordT& node : records.nodes) {
+    if (node.duty == wire::NodeDuty::removed) continue;
+    for (const auto& disk : node.disks) {
+      if (owners.emplace(disk->id, node.id).second) continue;
+      return fail(EBADMSG, "the record of node {} has another's disk", raw(node.id));
+    }
+  }
+  uint32_t id = 0;
+  for (const wire::ChainRecordT& chain : records.chains) {
+    if (raw(chain.id) != ++id) {
+      return fail(EBADMSG, "the record of chain {} is missing from the store", id);
+    }
+    if (is_consistent(chain, owners)) continue;
+    return fail(EBADMSG, "the record of chain {} does not fit those of the cluster and its nodes",
+                id);
+  }
+  return {};
+}
+
+// Without a value, it deletes.
+struct Write {
+  std::string key;
+  std::optional<std::string> value;
+};
 
 }  // namespace
 
@@ -73,36 +109,41 @@ Result<Records> load_records(kv::Store& store) {
   if (!stored && records.nodes.empty() && records.chains.empty()) return records;
 
   if (records.cluster.id == ClusterId::none || records.cluster.replicas == 0 ||
-      records.cluster.replicas > wire::max_replicas) {
+      records.cluster.replicas > wire::max_replicas ||
+      records.cluster.min_replicas > records.cluster.replicas) {
     return fail(EBADMSG, "the cluster's record is missing from the store, or makes no sense");
   }
-  for (const wire::ChainRecordT& chain : records.chains) {
-    if (is_consistent(chain, records)) continue;
-    return fail(EBADMSG, "the record of chain {} does not fit those of the cluster and its nodes",
-                raw(chain.id));
-  }
+  SPATE_TRY(check_references(records));
   return records;
 }
 
 Result<> save_records(kv::Store& store, const Records& records) {
-  // Each record refers only to those before it.
-  std::vector<kv::KeyValue> pairs{{std::string(cluster_key), wire::encode_record(records.cluster)}};
+  // Each record refers only to those before it. The cluster's is first, so that whatever ids and
+  // versions the others use are never used again.
+  std::vector<Write> writes{{std::string(cluster_key), wire::encode_record(records.cluster)}};
+  for (const NodeId id : records.forgotten_nodes) writes.push_back({key_for(node_prefix, raw(id))});
   for (const wire::NodeRecordT& node : records.nodes) {
-    pairs.push_back({key_for(node_prefix, raw(node.id)), wire::encode_record(node)});
+    writes.push_back({key_for(node_prefix, raw(node.id)), wire::encode_record(node)});
   }
   for (const wire::ChainRecordT& chain : records.chains) {
-    pairs.push_back({key_for(chain_prefix, raw(chain.id)), wire::encode_record(chain)});
+    writes.push_back({key_for(chain_prefix, raw(chain.id)), wire::encode_record(chain)});
   }
 
   size_t begin = 0;
   size_t end = 0;
   const auto write_batch = [&](kv::Transaction& transaction) -> Result<> {
-    for (size_t i = begin; i < end; ++i) transaction.set(pairs[i].key, pairs[i].value);
+    for (size_t i = begin; i < end; ++i) {
+      if (writes[i].value) {
+        transaction.set(writes[i].key, *writes[i].value);
+      } else {
+        transaction.clear(writes[i].key);
+      }
+    }
     return {};
   };
-  for (; begin < pairs.size(); begin = end) {
-    for (size_t bytes = 0; end < pairs.size() && bytes < batch_bytes; ++end) {
-      bytes += pairs[end].key.size() + pairs[end].value.size();
+  for (; begin < writes.size(); begin = end) {
+    for (size_t bytes = 0; end < writes.size() && bytes < batch_bytes; ++end) {
+      bytes += writes[end].key.size() + (writes[end].value ? writes[end].value->size() : 0);
     }
     SPATE_TRY(kv::run_transaction(store, write_batch));
   }

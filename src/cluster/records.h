@@ -14,10 +14,13 @@ struct Records {
   wire::ClusterRecordT cluster;
   std::vector<wire::NodeRecordT> nodes;
   std::vector<wire::ChainRecordT> chains;
+  // To be deleted. No saved chain may still list them, or a disk that `nodes` no longer have.
+  std::vector<NodeId> forgotten_nodes;
 };
 
-// The cluster's id is none in a new store. Otherwise ids run from 1 without a gap, and every
-// member of a chain is a disk of its node; EBADMSG if not.
+// The cluster's id is none in a new store. Otherwise every chain is in a state that the manager
+// can have left it in, on disks of known nodes, and the ids of chains have no gap, which would
+// shift the layout of files. EBADMSG if not.
 Result<Records> load_records(kv::Store& store);
 
 // May take several transactions. They are ordered so that whichever of them commit before a crash,

@@ -117,9 +117,11 @@ Result<std::unique_ptr<MetaServer>> MetaServer::start(const MetaOptions& options
 
   const cluster::Manager::Options manager_options{
       .replicas = options.replicas,
+      .min_replicas = options.min_replicas,
       .membership = {.expected_nodes = options.expected_nodes,
                      .address = parts.address.text(),
-                     .pid = static_cast<uint32_t>(getpid())},
+                     .pid = static_cast<uint32_t>(getpid()),
+                     .replace_after = options.replace_after},
       .counters = [&parts] { return parts.service->counters(); }};
   parts.manager =
       SPATE_TRY(cluster::Manager::start(parts.manager_loop, *parts.store, manager_options));

@@ -6,6 +6,8 @@
 #include <string_view>
 
 #include "base/result.h"
+#include "base/units.h"
+#include "cluster/membership.h"
 #include "io/address.h"
 
 namespace spate::server {
@@ -21,6 +23,10 @@ struct MetaOptions {
   std::string advertise_host;
   // Zero means the count in the store, or the default in a new one.
   uint32_t replicas = 0;
+  // The replicas in sync that a write needs. Zero means the same.
+  uint32_t min_replicas = 0;
+  // How long a failed disk is waited for before its chains are copied elsewhere.
+  Duration replace_after = cluster::default_replace_after;
   // The first chains wait for this many storage nodes. Zero means no expectation.
   uint32_t expected_nodes = 0;
 };

@@ -1,0 +1,50 @@
+#include "cluster/state.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cluster/chain_update.h"
+
+namespace spate::cluster {
+namespace {
+
+uint64_t excess(uint64_t value, uint64_t limit) { return value - std::min(value, limit); }
+
+}  // namespace
+
+uint64_t Disk::free_bytes() const { return excess(report.capacity_bytes, report.used_bytes); }
+
+uint64_t Disk::bytes_of(ChainId chain) const {
+  const auto found = std::ranges::find(report.chains, chain, &wire::ChainUsage::chain);
+  return found == report.chains.end() ? 0 : found->used_bytes();
+}
+
+std::string Node::name() const {
+  return fmt::format("node {} at {}", raw(record.id), record.address);
+}
+
+uint64_t Chain::bytes_missing_from(const Disk& disk) const {
+  return excess(bytes, disk.bytes_of(record.id));
+}
+
+uint32_t State::chains_on(const Node& node) const {
+  uint32_t count = 0;
+  for (const auto& disk : node.record.disks) count += disks.at(disk->id).chains;
+  return count;
+}
+
+bool State::is_settled(const Chain& chain) const {
+  return chain.record.members.size() == cluster.replicas &&
+         serving_nodes(chain.record) == cluster.replicas;
+}
+
+bool State::has_room(const Disk& disk, const Chain& chain, uint64_t incoming_bytes) {
+  // Equal replicas differ a little in size. That must not keep a full disk from returning, since
+  // only a resync tells it what has been deleted.
+  const uint64_t slack_bytes = is_former(chain.record, disk.report.id) ? mib : 0;
+  return excess(chain.bytes_missing_from(disk), slack_bytes) <=
+         excess(disk.free_bytes(), incoming_bytes);
+}
+
+}  // namespace spate::cluster
