@@ -43,13 +43,20 @@ Result<wire::LocalSettingsT> settle(const wire::LocalSettingsT& asked,
   }
   wire::LocalSettingsT settings = *saved;
   settings.nodes = std::max(asked.nodes, saved->nodes);
-  if (asked.port != 0) settings.port = asked.port;
-  if (asked.capacity_bytes != 0) settings.capacity_bytes = asked.capacity_bytes;
-  if (is_running &&
-      (settings.port != saved->port || settings.capacity_bytes != saved->capacity_bytes)) {
-    return fail(EBUSY, "the cluster is running with another {}; run 'spate down' to change it",
-                settings.port != saved->port ? "--port" : "--capacity");
-  }
+  // The running processes were given these when they started.
+  const auto take = [&](auto field, std::string_view flag) -> Result<> {
+    if (asked.*field == 0 || asked.*field == settings.*field) return {};
+    if (is_running) {
+      return fail(EBUSY, "the cluster is running with another {}; run 'spate down' to change it",
+                  flag);
+    }
+    settings.*field = asked.*field;
+    return {};
+  };
+  SPATE_TRY(take(&wire::LocalSettingsT::port, "--port"));
+  SPATE_TRY(take(&wire::LocalSettingsT::capacity_bytes, "--capacity"));
+  SPATE_TRY(take(&wire::LocalSettingsT::replace_after_ms, "--replace-after"));
+  SPATE_TRY(take(&wire::LocalSettingsT::scrub_interval_ms, "--scrub-interval"));
   return settings;
 }
 

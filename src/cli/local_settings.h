@@ -10,7 +10,7 @@
 namespace spate::cli {
 
 // A field of `asked` is zero or empty where its flag was not given. `saved` is absent for a new
-// cluster. `is_running` says whether any process still depends on the saved port and capacity.
+// cluster. `is_running` says whether any process still depends on the saved settings.
 Result<wire::LocalSettingsT> settle(const wire::LocalSettingsT& asked,
                                     const std::optional<wire::LocalSettingsT>& saved,
                                     bool is_running);

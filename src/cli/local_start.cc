@@ -6,11 +6,13 @@
 #include <cerrno>
 #include <filesystem>
 #include <map>
+#include <set>
 
 #include "cli/child.h"
 #include "cli/local_stop.h"
 #include "cli/mount_point.h"
 #include "cli/output.h"
+#include "cli/status.h"
 #include "client/options.h"
 #include "io/tcp_network.h"
 #include "wire/cluster.h"
@@ -20,7 +22,9 @@ namespace {
 
 constexpr Duration poll_interval = 20ms;
 constexpr Duration status_timeout = 2s;
-// From when the last process was ready. A process itself may take any time to recover its data.
+// These run from when the last process was ready, which may take any time to recover its data.
+// After the first, a cluster that can be written will do. The second starts again on any progress.
+constexpr Duration recovery_patience = 10s;
 constexpr Duration health_timeout = 30s;
 constexpr uint64_t max_log_bytes = 16 * mib;
 
@@ -46,6 +50,19 @@ void set_aside_if_large(const std::string& log_file) {
   if (!error && size > max_log_bytes) std::filesystem::rename(log_file, log_file + ".old", error);
 }
 
+// Of the folder that is a local node's one disk.
+std::string name_of(const wire::NodeStatusT& node) {
+  return node.disks.empty() ? "" : std::filesystem::path(node.disks.front()->path).filename();
+}
+
+struct Readiness {
+  // What keeps the cluster from being healthy. Empty if nothing does.
+  std::string problem;
+  // Every process has joined, and the chains have formed.
+  bool assembled = false;
+  wire::RecoveryT recovery;
+};
+
 class Starter {
  public:
   Starter(const DataFolder& folder, LocalPlan plan, const StopSignals& signals)
@@ -56,29 +73,42 @@ class Starter {
 
   std::string address() const { return loopback(plan_.settings.port); }
 
-  Result<> start() {
+  Result<StartedCluster> start() {
     // Each round looks again for what is missing: a process that was killed a moment ago may
     // still have held its lock in the round before.
-    TimePoint deadline = std::chrono::steady_clock::now() + health_timeout;
+    TimePoint last_start = std::chrono::steady_clock::now();
+    TimePoint last_progress = last_start;
+    uint64_t bytes_left = 0;
     while (true) {
       const size_t started_before = started_.size();
-      SPATE_TRY(check_children());
       SPATE_TRY(start_meta());
-      SPATE_TRY(start_nodes());
-      const std::string problem = SPATE_TRY(find_problem());
-      if (problem.empty()) return start_mount();
+      const Readiness readiness = SPATE_TRY(start_rest());
+      const wire::RecoveryT& recovery = readiness.recovery;
+      if (readiness.problem.empty()) return finish("");
 
       const TimePoint now = std::chrono::steady_clock::now();
-      if (started_.size() > started_before) deadline = now + health_timeout;
-      if (now > deadline) {
-        return fail(ETIMEDOUT, "the cluster is not healthy after {} s: {}; see {}",
-                    to_seconds(health_timeout), problem, folder_.home("logs"));
+      if (started_.size() > started_before) last_start = last_progress = now;
+      if (recovery.bytes_left < std::exchange(bytes_left, recovery.bytes_left)) last_progress = now;
+      if (readiness.assembled && recovery.unwritable_chains == 0 &&
+          now - last_start > recovery_patience) {
+        return finish(recovery.syncing_chains == 0
+                          ? "the cluster is usable, but not healthy: " + readiness.problem
+                          : fmt::format("the cluster is usable, and recovery goes on, with {}; "
+                                        "'spate status' follows it",
+                                        work_left(recovery)));
+      }
+      if (now - last_progress > health_timeout) {
+        keeps_running_ = readiness.assembled && recovery.unavailable_chains > 0;
+        return fail(ETIMEDOUT, "the cluster is not healthy after {} s: {}; see {}{}",
+                    to_seconds(health_timeout), readiness.problem, folder_.home("logs"),
+                    keeps_running_ ? "; its servers are left running, for 'spate node'" : "");
       }
       SPATE_TRY(pause(poll_interval));
     }
   }
 
   void undo() {
+    if (keeps_running_) return;
     for (auto name = started_.rbegin(); name != started_.rend(); ++name) {
       const Result<> stopped = stop_processes(folder_, {*name});
       if (!stopped) report(stopped.error().message);
@@ -86,6 +116,11 @@ class Starter {
   }
 
  private:
+  Result<StartedCluster> finish(std::string caveat) {
+    SPATE_TRY(start_mount());
+    return StartedCluster{address(), static_cast<uint32_t>(node_names().size()), std::move(caveat)};
+  }
+
   Result<> pause(Duration duration) const {
     if (signals_.wait_for(duration)) return fail(EINTR, "interrupted while starting");
     return {};
@@ -128,9 +163,13 @@ class Starter {
     const wire::LocalSettingsT& settings = plan_.settings;
     const std::string name(meta_name);
     const std::string store = settings.store.empty() ? folder_.home(name) : settings.store;
-    SPATE_TRY(launch(name, {"meta", "--store=" + store, "--listen=" + loopback(port),
-                            fmt::format("--replicas={}", settings.replicas),
-                            fmt::format("--expect-nodes={}", settings.nodes)}));
+    std::vector<std::string> words{"meta", "--store=" + store, "--listen=" + loopback(port),
+                                   fmt::format("--replicas={}", settings.replicas),
+                                   fmt::format("--expect-nodes={}", settings.nodes)};
+    if (settings.replace_after_ms != 0) {
+      words.push_back(fmt::format("--replace-after={}ms", settings.replace_after_ms));
+    }
+    SPATE_TRY(launch(name, std::move(words)));
     return await_ready(name, "the meta server");
   }
 
@@ -145,15 +184,44 @@ class Starter {
     return replace_file(client::address_file(folder_.path()), address() + "\n");
   }
 
+  // Only the manager knows which nodes have been removed, so none starts until it has answered.
+  Result<Readiness> start_rest() {
+    const Result<wire::StatusReplyT> status =
+        ask_status(address(), SPATE_TRY(io::ClusterKey::load(key_file_)));
+    if (!status && !io::is_transient(status.error())) return fail(status.error());
+    if (status) note_removed(*status);
+    SPATE_TRY(check_children());
+    if (!status) return Readiness{.problem = status.error().message};
+    SPATE_TRY(start_nodes());
+    return judge(*status);
+  }
+
+  void note_removed(const wire::StatusReplyT& status) {
+    removed_.clear();
+    for (const auto& node : status.removed) removed_.insert(name_of(*node));
+    for (const auto& node : status.nodes) removed_.erase(name_of(*node));  // It has a successor.
+    for (const std::string& name : removed_) children_.erase(name);
+  }
+
+  std::vector<std::string> node_names() const {
+    std::vector<std::string> names;
+    for (uint32_t number = 1; number <= plan_.settings.nodes; ++number) {
+      if (!removed_.contains(node_name(number))) names.push_back(node_name(number));
+    }
+    return names;
+  }
+
   Result<> start_nodes() {
     std::vector<std::string> launched;
-    for (uint32_t number = 1; number <= plan_.settings.nodes; ++number) {
-      const std::string name = node_name(number);
+    for (const std::string& name : node_names()) {
       if (!SPATE_TRY(is_missing(name))) continue;
       std::vector<std::string> words{"storage", "--disk=" + folder_.home(name),
                                      "--listen=" + loopback(0), "--cluster=" + address()};
       if (plan_.settings.capacity_bytes != 0) {
         words.push_back(fmt::format("--capacity={}", plan_.settings.capacity_bytes));
+      }
+      if (plan_.settings.scrub_interval_ms != 0) {
+        words.push_back(fmt::format("--scrub-interval={}ms", plan_.settings.scrub_interval_ms));
       }
       SPATE_TRY(launch(name, std::move(words)));
       launched.push_back(name);
@@ -162,24 +230,22 @@ class Starter {
     return {};
   }
 
-  // Empty if there is none.
-  Result<std::string> find_problem() const {
-    const Result<wire::StatusReplyT> status =
-        ask_status(address(), SPATE_TRY(io::ClusterKey::load(key_file_)));
-    if (!status && io::is_transient(status.error())) return status.error().message;
-    if (!status) return fail(status.error());
-    if (!status->healthy) return fmt::format("{}", fmt::join(status->problems, "; "));
+  Result<Readiness> judge(const wire::StatusReplyT& status) const {
+    Readiness readiness{.problem = fmt::format("{}", fmt::join(status.problems, "; ")),
+                        .recovery = recovery_of(status)};
     // For a moment after a node has died, the manager still takes it to be up.
-    for (uint32_t number = 1; number <= plan_.settings.nodes; ++number) {
-      const std::optional<pid_t> pid = SPATE_TRY(folder_.find_process(node_name(number)));
+    for (const std::string& name : node_names()) {
+      const std::optional<pid_t> pid = SPATE_TRY(folder_.find_process(name));
       const auto is_this_process = [&](const auto& node) {
         return node->state == wire::NodeState::up && pid == static_cast<pid_t>(node->pid);
       };
-      if (std::ranges::none_of(status->nodes, is_this_process)) {
-        return node_name(number) + " has not joined";
-      }
+      if (std::ranges::any_of(status.nodes, is_this_process)) continue;
+      if (status.healthy) readiness.problem = name + " has not joined";
+      return readiness;
     }
-    return "";
+    readiness.assembled = status.chains > 0 && !readiness.recovery.forming;
+    if (status.healthy && !readiness.assembled) readiness.problem = "chains are about to form";
+    return readiness;
   }
 
   Result<> start_mount() {
@@ -208,17 +274,18 @@ class Starter {
   const std::string key_file_;
   std::map<std::string, Child> children_;
   std::vector<std::string> started_;  // In order.
+  std::set<std::string> removed_;
+  bool keeps_running_ = false;
 };
 
 }  // namespace
 
-Result<std::string> start_cluster(const DataFolder& folder, LocalPlan plan,
-                                  const StopSignals& signals) {
+Result<StartedCluster> start_cluster(const DataFolder& folder, LocalPlan plan,
+                                     const StopSignals& signals) {
   Starter starter(folder, std::move(plan), signals);
-  const Result<> started = starter.start();
-  if (started) return starter.address();
-  starter.undo();
-  return fail(started.error());
+  Result<StartedCluster> started = starter.start();
+  if (!started) starter.undo();
+  return started;
 }
 
 }  // namespace spate::cli

@@ -17,9 +17,16 @@ struct LocalPlan {
   std::string mount_point;  // A real path.
 };
 
-// Returns the meta server's address once the cluster is healthy and the mount answers. On failure,
-// or a stop signal, it first stops what it started. The caller holds the folder's lock.
-Result<std::string> start_cluster(const DataFolder& folder, LocalPlan plan,
-                                  const StopSignals& signals);
+struct StartedCluster {
+  std::string address;  // The meta server's.
+  uint32_t nodes = 0;   // Without those that were removed.
+  std::string caveat;   // For the user. Empty if the cluster is healthy.
+};
+
+// Returns once the mount answers, and the cluster is healthy or else writable and slow to heal. On
+// failure, or a stop signal, it first stops what it started, unless the cluster must run for the
+// user to mend it. The caller holds the folder's lock.
+Result<StartedCluster> start_cluster(const DataFolder& folder, LocalPlan plan,
+                                     const StopSignals& signals);
 
 }  // namespace spate::cli

@@ -27,8 +27,8 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
 
   Program program(SPATE_VERSION);
-  for (const auto add : {add_up, add_down, add_env, add_status, add_meta, add_storage, add_mount,
-                         add_ls, add_cat, add_cp, add_rm, add_bench}) {
+  for (const auto add : {add_up, add_down, add_env, add_status, add_node, add_fsck, add_meta,
+                         add_storage, add_mount, add_ls, add_cat, add_cp, add_rm, add_bench}) {
     add(program);
   }
   return exit_status(program.run({argv + 1, argv + argc}));

@@ -42,6 +42,10 @@ void add_meta(Program& program) {
                  "The cluster's key, made with a new store (default: $SPATE_KEY_FILE)");
   command.option("--replicas", as_number(options.replicas, 1, wire::max_replicas),
                  "Copies of each chunk, fixed when the store is made (default: 3)");
+  command.option("--min-replicas", as_number(options.min_replicas, 1, wire::max_replicas),
+                 "Copies in sync that a write needs (default: as last given, or 2)");
+  command.option("--replace-after", as_duration(options.replace_after),
+                 "How long to wait for a failed disk before copying elsewhere (default: 5m)");
   command.option("--expect-nodes", as_number(options.expected_nodes, 1, cluster::max_nodes - 1),
                  "Form the first chains when this many storage nodes have joined");
   command.option("--advertise", as_host(options.advertise_host),

@@ -1,18 +1,20 @@
+#include "cli/status.h"
+
+#include <algorithm>
+#include <array>
+
 #include "base/text.h"
 #include "cli/cluster_flags.h"
 #include "cli/commands.h"
-#include "cli/json.h"
 #include "cli/output.h"
 #include "client/client.h"
+#include "cluster/status.h"
 
 namespace spate::cli {
 namespace {
 
-// Someone who asks how the cluster is wants to hear of an outage, not to wait it out.
-constexpr Duration default_deadline = 5s;
-
 struct StatusFlags {
-  ClusterFlags cluster{.deadline = default_deadline};
+  ClusterFlags cluster{.deadline = status_deadline};
   bool json = false;
 };
 
@@ -35,6 +37,7 @@ JsonObject to_json(const wire::NodeStatusT& node) {
         .set("path", disk->path)
         .set("capacity_bytes", disk->capacity_bytes)
         .set("used_bytes", disk->used_bytes)
+        .set("damaged_chunks", disk->damaged_chunks)
         .set("fault", disk->fault);
   }
   JsonObject object;
@@ -42,6 +45,9 @@ JsonObject to_json(const wire::NodeStatusT& node) {
       .set("role", wire::EnumNameRole(node.role))
       .set("address", node.address)
       .set("state", wire::EnumNameNodeState(node.state))
+      .set("duty", wire::EnumNameNodeDuty(node.duty))
+      .set("rack", node.rack)
+      .set("chains", node.chains)
       .set("pid", node.pid)
       .set("disks", paths)
       .set("disk_usage", usage)
@@ -49,19 +55,34 @@ JsonObject to_json(const wire::NodeStatusT& node) {
   return object;
 }
 
+JsonObject to_json(const wire::RecoveryT& recovery) {
+  JsonObject object;
+  object.set("degraded_chains", recovery.degraded_chains)
+      .set("unwritable_chains", recovery.unwritable_chains)
+      .set("unavailable_chains", recovery.unavailable_chains)
+      .set("syncing_chains", recovery.syncing_chains)
+      .set("stuck_chains", recovery.stuck_chains)
+      .set("chains_left", recovery.chains_left)
+      .set("bytes_left", recovery.bytes_left)
+      .set("rebalancing", recovery.rebalancing)
+      .set("damaged_chunks", recovery.damaged_chunks)
+      .set("full_disks", recovery.full_disks);
+  return object;
+}
+
 JsonObject to_json(const wire::StatusReplyT& status) {
-  std::vector<JsonObject> nodes;
-  nodes.reserve(status.nodes.size());
-  for (const auto& node : status.nodes) nodes.push_back(to_json(*node));
   JsonObject object;
   object.set("healthy", status.healthy)
       .set("problems", status.problems)
+      .set("notes", status.notes)
+      .set("recovery", to_json(recovery_of(status)))
       .set("cluster", hexadecimal_id(raw(status.cluster)))
       .set("replicas", status.replicas)
+      .set("min_replicas", status.min_replicas)
       .set("chains", status.chains)
       .set("capacity_bytes", status.capacity_bytes)
       .set("used_bytes", status.used_bytes)
-      .set("nodes", nodes)
+      .set("nodes", nodes_json(status))
       .set("counters", to_json(status.counters));
   return object;
 }
@@ -77,29 +98,16 @@ std::string to_text(const wire::StatusReplyT& status) {
   std::string text = fmt::format("Cluster {} is {}\n", hexadecimal_id(raw(status.cluster)),
                                  status.healthy ? "healthy" : "NOT healthy");
   for (const std::string& problem : status.problems) text += "  - " + printable(problem) + "\n";
+  for (const std::string& note : status.notes) text += "Note: " + printable(note) + "\n";
+  if (const wire::RecoveryT recovery = recovery_of(status); recovery.chains_left > 0) {
+    text += fmt::format("{}: {} ({} syncing)\n",
+                        recovery.degraded_chains > 0 ? "Recovery" : "Rebalancing",
+                        work_left(recovery), recovery.syncing_chains);
+  }
   text += fmt::format("Files use {} of {} (replicas: {}, chains: {})\n\n",
                       format_size(status.used_bytes), format_size(status.capacity_bytes),
                       status.replicas, status.chains);
-
-  size_t address_width = std::string_view("ADDRESS").size();
-  for (const auto& node : status.nodes) {
-    address_width = std::max(address_width, node->address.size());
-  }
-  const auto add_row = [&](const auto& id, std::string_view role, std::string_view state,
-                           std::string_view address, const auto& pid, std::string_view disk) {
-    text +=
-        fmt::format("{:>4}  {:<7}  {:<5}  {:<{}}  {:>7}{}{}\n", id, role, state, printable(address),
-                    address_width, pid, disk.empty() ? "" : "  ", printable(disk));
-  };
-  add_row("NODE", "ROLE", "STATE", "ADDRESS", "PID", "DISKS");
-  for (const auto& node : status.nodes) {
-    add_row(raw(node->id), wire::EnumNameRole(node->role), wire::EnumNameNodeState(node->state),
-            node->address, node->pid, node->disks.empty() ? "" : describe(*node->disks.front()));
-    for (size_t i = 1; i < node->disks.size(); ++i) {
-      add_row("", "", "", "", "", describe(*node->disks[i]));
-    }
-  }
-  return text;
+  return text + nodes_table(status);
 }
 
 Result<> run_status(const StatusFlags& flags) {
@@ -109,6 +117,51 @@ Result<> run_status(const StatusFlags& flags) {
 }
 
 }  // namespace
+
+std::vector<JsonObject> nodes_json(const wire::StatusReplyT& status) {
+  std::vector<JsonObject> nodes;
+  nodes.reserve(status.nodes.size());
+  for (const auto& node : status.nodes) nodes.push_back(to_json(*node));
+  return nodes;
+}
+
+std::string nodes_table(const wire::StatusReplyT& status) {
+  using Row = std::array<std::string, 8>;
+  std::vector<Row> rows{{"NODE", "ROLE", "STATE", "ADDRESS", "RACK", "PID", "CHAINS", "DISKS"}};
+  for (const auto& node : status.nodes) {
+    std::string state = wire::EnumNameNodeState(node->state);
+    if (node->duty != wire::NodeDuty::active) {
+      state += fmt::format(",{}", wire::EnumNameNodeDuty(node->duty));
+    }
+    rows.push_back({std::to_string(raw(node->id)), wire::EnumNameRole(node->role), state,
+                    printable(node->address), node->rack.empty() ? "-" : printable(node->rack),
+                    std::to_string(node->pid), std::to_string(node->chains), ""});
+    for (const auto& disk : node->disks) {
+      if (disk != node->disks.front()) rows.emplace_back();
+      rows.back().back() = printable(describe(*disk));
+    }
+  }
+  std::array<size_t, std::tuple_size_v<Row>> widths{};
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("{:<{}}  ", row[i], widths[i]);
+    text.erase(text.find_last_not_of(' ') + 1);
+    text += '\n';
+  }
+  return text;
+}
+
+wire::RecoveryT recovery_of(const wire::StatusReplyT& status) {
+  return status.recovery ? *status.recovery : wire::RecoveryT{};
+}
+
+std::string work_left(const wire::RecoveryT& recovery) {
+  return fmt::format("{} and {} left", cluster::count_of(recovery.chains_left, "chain"),
+                     format_size(recovery.bytes_left));
+}
 
 void add_status(Program& program) {
   Command& command = program.add("status", "Show a cluster's health, nodes and disks");

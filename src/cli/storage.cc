@@ -15,6 +15,14 @@ struct StorageFlags {
   bool no_io_uring = false;
 };
 
+// "off" gives zero.
+Value as_interval(Duration& into) {
+  return {"TIME|off", [&into](std::string_view text) -> Result<> {
+            into = text == "off" ? 0s : SPATE_TRY(parse_duration(text));
+            return {};
+          }};
+}
+
 Result<> serve(const StorageFlags& flags, const AnnounceReady& announce_ready) {
   const client::Options found = SPATE_TRY(flags.cluster.options());
   server::StorageOptions options = flags.options;
@@ -49,6 +57,15 @@ void add_storage(Program& program) {
                  "The most that each disk stores (default: what it has room for)");
   command.option("--advertise", as_host(options.advertise_host),
                  "The host that others reach it by (default: that of --listen)");
+  command.option("--rack", as_text(options.rack, "NAME"),
+                 "Replicas go to different racks where they can");
+  chain::DiskOptions& background = options.background;
+  command.option("--resync-rate", as_size(background.resync_bytes_per_s, 1),
+                 "What each disk sends to syncing replicas in a second (default: 200M)");
+  command.option("--scrub-rate", as_size(background.scrub_bytes_per_s, 1),
+                 "What each disk's scrub reads in a second (default: 20M)");
+  command.option("--scrub-interval", as_interval(background.scrub_interval),
+                 "The pause between scrubs of a disk, or 'off' (default: 24h)");
   command.toggle("--no-io-uring", flags.no_io_uring, "Use threads for disk I/O");
   command.on_run([&flags] { return run_daemon(std::bind_front(serve, std::cref(flags))); });
 }

@@ -27,6 +27,16 @@ struct UpFlags {
   bool detach = false;
 };
 
+Value as_milliseconds(uint64_t& into) {
+  return {"TIME", [&into](std::string_view text) -> Result<> {
+            Duration duration{};
+            SPATE_TRY(as_duration(duration).store(text));
+            into = static_cast<uint64_t>(
+                std::chrono::ceil<std::chrono::milliseconds>(duration).count());
+            return {};
+          }};
+}
+
 bool is_within(const std::string& path, const std::string& folder) {
   return folder == "/" || (path + "/").starts_with(folder + "/");
 }
@@ -84,14 +94,15 @@ Result<> run_up(const UpFlags& flags) {
   FileDescriptor lock = SPATE_TRY(folder.lock());
   plan.settings = SPATE_TRY(prepare(folder, asked));
   const StopSignals signals;
-  const std::string address = SPATE_TRY(start_cluster(folder, plan, signals));
+  const StartedCluster started = SPATE_TRY(start_cluster(folder, plan, signals));
   lock = {};
 
+  if (!started.caveat.empty()) report(started.caveat);
   // The cluster is up whether or not anyone reads this.
-  std::ignore = print(
-      fmt::format("SpateFS is mounted at {} (nodes: {}, replicas: {}, address: {}, data: {})\n{}",
-                  printable(plan.mount_point), plan.settings.nodes, plan.settings.replicas, address,
-                  printable(folder.path()), flags.detach ? "" : "Press Ctrl-C to take it down.\n"));
+  std::ignore = print(fmt::format(
+      "SpateFS is mounted at {} (nodes: {}, replicas: {}, address: {}, data: {})\n{}",
+      printable(plan.mount_point), started.nodes, plan.settings.replicas, started.address,
+      printable(folder.path()), flags.detach ? "" : "Press Ctrl-C to take it down.\n"));
   if (flags.detach) return {};
   return stay_in_foreground(folder, signals);
 }
@@ -110,6 +121,10 @@ void add_up(Program& program) {
                  "Copies of each chunk (default: 3, or the nodes if fewer)");
   command.option("--capacity", as_size(settings.capacity_bytes, 1),
                  "The most that each node stores (default: what the disk has room for)");
+  command.option("--replace-after", as_milliseconds(settings.replace_after_ms),
+                 "How long to wait for a failed node before copying elsewhere (default: 5m)");
+  command.option("--scrub-interval", as_milliseconds(settings.scrub_interval_ms),
+                 "The pause between scrubs of each disk (default: 24h)");
   command.option("--store", as_text(settings.store, "URL"),
                  "The metadata store (default: embedded, in the data folder)");
   command.option("--metas", as_number(flags.metas, 1), "Meta servers (default: 1)");
