@@ -35,7 +35,7 @@ Node::Node(World& world, Network& network, std::string name, size_t disks)
     : process(world, std::move(name)),
       world_(world),
       network_(network),
-      rack_(world.one_of<const char*>({"", "", "east", "west"})) {
+      rack_(world.percent(20) ? "east" : "") {
   // A slow resync leaves time for faults to strike it.
   options_.resync_bytes_per_s = world.one_of<uint64_t>({64 * kib, 200 * mib});
   options_.scrub_interval = world.between(5s, 20s);

@@ -21,7 +21,16 @@ Faults::Faults(World& world, Network& network, Cluster& cluster, std::deque<Clie
       if (world.percent(50)) mix_.insert(mix_.end(), 1 + world.below(3), fault);
     }
   }
-  cluster.on_routing = [this] { rot_.spare_last_copies(); };
+  cluster.on_routing = [this] { on_routing(); };
+}
+
+// A chain is at its most fragile just after it has changed, so then the next fault may come early.
+void Faults::on_routing() {
+  rot_.spare_last_copies();
+  const wire::ChainT* chain = cluster_.routing().chain(target_.chain());
+  if (chain == nullptr || chain->version <= target_version_) return;
+  target_version_ = chain->version;
+  if (world_.percent(20)) strike_within(100ms, target_);
 }
 
 void Faults::aim_at(const wire::ChunkKey& key, Duration spread) {
@@ -29,9 +38,14 @@ void Faults::aim_at(const wire::ChunkKey& key, Duration spread) {
   if (world_.percent(rot_percent_)) rot_.strike(key);
   if (world_.now() < next_fault_) return;
   next_fault_ = world_.now() + (world_.percent(25) ? 0s : world_.between(0s, max_gap_));
-  world_.after(world_.between(0s, 2 * spread), [this, key] {
+  strike_within(2 * spread, key);
+}
+
+void Faults::strike_within(Duration spread, const wire::ChunkKey& key) {
+  world_.after(world_.between(0s, spread), [this, key] {
     if (healed_ || held_back_) return;
     target_ = key;
+    target_version_ = cluster_.routing().chain(key.chain())->version;
     (this->*mix_[world_.below(mix_.size())])();
   });
 }

@@ -18,6 +18,9 @@ class Faults {
  private:
   using Fault = void (Faults::*)();
 
+  void on_routing();
+  void strike_within(Duration spread, const wire::ChunkKey& key);
+
   void make_noise();
   void partition();
   void isolate_node();
@@ -60,6 +63,7 @@ class Faults {
   size_t reshapes_left_ = 2;
 
   wire::ChunkKey target_;
+  ChainVersion target_version_{};
   Duration next_fault_{};
   Duration calm_from_{};  // When the last of the faults under way ends.
   bool held_back_ = false;

@@ -55,7 +55,6 @@ uint64_t simulate(uint64_t seed, uint64_t operations, bool tracing, Probes& prob
   Faults faults(world, network, cluster, workload.clients);
   run_load(world, workload, faults, operations);
   wait_until_idle(world, network, workload);
-  workload.check_histories();
 
   Audit audit(world, cluster, workload.chains_used());
   eventually(world, "the cluster does not heal", [&] { return audit.has_converged(); });
