@@ -127,7 +127,8 @@ void Membership::update_chains(Moment now) {
     if (target != nullptr && facts(*target).unfit) {
       chain.shuns_full_until = now.steady + full_retry_after;
     }
-    if (const wire::ChainMember* leaver = find_member(updated, leaving)) {
+    const wire::ChainMember* leaver = find_member(updated, leaving);
+    if (leaver != nullptr && state_.nodes.at(leaver->node()).is_active()) {
       chain.last_left = leaver->disk();
       chain.shuns_last_left_until = now.steady + move_back_after;
     }

@@ -46,11 +46,12 @@ wire::HeartbeatRequestT make_node(uint32_t number) {
 
 class ManagerTest : public ::testing::Test {
  protected:
-  Result<> start(uint32_t replicas = 0, uint32_t expected_nodes = 0) {
+  Result<> start(uint32_t replicas = 0, uint32_t expected_nodes = 0, uint32_t min_replicas = 0) {
     scheduler.drop_tasks();
     manager = SPATE_TRY(Manager::start(
         scheduler, store,
         {.replicas = replicas,
+         .min_replicas = min_replicas,
          .membership = {.expected_nodes = expected_nodes, .address = "127.0.0.1:7", .pid = 7},
          .counters = [] { return std::vector<wire::CounterT>(); }}));
     return {};
@@ -129,6 +130,18 @@ TEST_F(ManagerTest, TheReplicaCountIsFixedWhenTheStoreIsMade) {
   EXPECT_EQ(status().replicas, 2);
 }
 
+TEST_F(ManagerTest, TheMinimumOfReplicasIsKeptUntilAnotherIsGiven) {
+  const auto minimum = [this] {
+    return manager->routing()->table(ChainTableId::standard)->min_replicas;
+  };
+  must(start());
+  EXPECT_EQ(minimum(), 2);
+  EXPECT_TRUE(fails_with(start(0, 0, 4), EINVAL, "more than the cluster's 3"));
+  must(start(0, 0, 1));
+  must(start());
+  EXPECT_EQ(minimum(), 1);
+}
+
 TEST_F(ManagerTest, ChainsFormOnceEnoughNodesHaveSettled) {
   must(start());
   EXPECT_EQ(join(), NodeId{2});
@@ -178,14 +191,14 @@ TEST_F(ManagerTest, ALaterNodeGetsChainsAppended) {
   const RoutingPtr before = manager->routing();
   join();
   run(1s);
-  EXPECT_THAT(status().problems, ElementsAre(HasSubstr("about to form")));
+  EXPECT_THAT(status().notes, ElementsAre(HasSubstr("about to form")));
   run(quiet_period + 1s);
   EXPECT_TRUE(status().healthy);
   const RoutingPtr after = manager->routing();
-  ASSERT_EQ(after->table(ChainTableId::standard)->chains.size(), 2 * chains_per_disk);
+  ASSERT_EQ(after->table(ChainTableId::standard)->chains.size(), 4 * chains_per_disk / 3);
   for (size_t i = 0; i < chains_per_disk; ++i) {
     const ChainId id = after->table(ChainTableId::standard)->chains[i];
-    EXPECT_TRUE(*after->chain(id) == *before->message().chains[i]);
+    EXPECT_EQ(id, before->message().chains[i]->id);
   }
 }
 
@@ -199,8 +212,8 @@ TEST_F(ManagerTest, ASilentNodeIsDownUntilItReturns) {
   EXPECT_THAT(status().problems, Contains("node 4 at 127.0.0.1:9003 is down"));
   EXPECT_EQ(manager->routing()->node(NodeId{4})->state, wire::NodeState::down);
   nodes.push_back(silent);
-  run(1500ms);
-  EXPECT_TRUE(status().healthy);
+  run(1s);
+  EXPECT_EQ(status().recovery->syncing_chains, chains_per_disk);
   EXPECT_EQ(manager->routing()->node(NodeId{4})->state, wire::NodeState::up);
 }
 
@@ -247,7 +260,7 @@ TEST_F(ManagerTest, ARestartedNodeKeepsItsIdAtANewAddress) {
   const RoutingVersion before = version();
   nodes[0].address = "127.0.0.1:9999";
   EXPECT_TRUE(fails_with(beat(nodes[0]), EAGAIN));
-  scheduler.advance(takeover_after);
+  scheduler.advance(doubt_after);
   EXPECT_EQ(must(beat(nodes[0])), NodeId{2});
   EXPECT_GT(version(), before);
   EXPECT_EQ(manager->routing()->node(NodeId{2})->address, "127.0.0.1:9999");
@@ -259,7 +272,7 @@ TEST_F(ManagerTest, ACopyOfALiveNodeIsRefusedWithoutTouchingTheRouting) {
   wire::HeartbeatRequestT copy = nodes[0];
   copy.address = "127.0.0.1:9999";
   EXPECT_TRUE(fails_with(beat(copy), EAGAIN));
-  run(takeover_after + wire::heartbeat_interval);
+  run(doubt_after + wire::heartbeat_interval);
   EXPECT_TRUE(fails_with(beat(copy), EINVAL, "is /disk1 a copy"));
   EXPECT_EQ(version(), before);
 }
@@ -308,6 +321,40 @@ TEST_F(ManagerTest, NothingIsPublishedBeforeItIsDurable) {
   EXPECT_EQ(must(beat(third)), NodeId{4});
   EXPECT_EQ(chains(), chains_per_disk);
   EXPECT_EQ(must(load_records(store)).chains.size(), chains_per_disk);
+}
+
+TEST_F(ManagerTest, NoLeaseIsGivenWhileADemotionMayHaveBeenSaved) {
+  start_healthy();
+  const RoutingVersion before = version();
+  wire::HeartbeatRequestT silent = nodes.back();
+  nodes.pop_back();
+  store.broken = true;
+  run(wire::failure_timeout + 1s);
+  EXPECT_EQ(version(), before);
+  EXPECT_TRUE(fails_with(beat(silent), EAGAIN, "the store is full"));
+
+  store.broken = false;
+  run(wire::heartbeat_interval);
+  const wire::HeartbeatReplyT reply = must(call(silent));
+  ASSERT_NE(reply.routing, nullptr);
+  for (const auto& chain : reply.routing->chains) {
+    EXPECT_EQ(chain->members.back().node(), reply.node);
+    EXPECT_NE(chain->members.back().state(), wire::ReplicaState::serving);
+  }
+}
+
+TEST_F(ManagerTest, ARemovedNodeIsStillRefusedAfterARestartAndItsIdIsNotReused) {
+  start_healthy();
+  wire::HeartbeatRequestT spare = make_node(9);
+  wire::NodeRequestT request;
+  request.node = must(beat(spare));
+  request.action = wire::NodeAction::remove;
+  must(call(request));
+  run(1s);
+  must(start());
+  EXPECT_TRUE(fails_with(beat(spare), EIDRM, "node 5 was removed"));
+  must(call(request));
+  EXPECT_EQ(join(), NodeId{6});
 }
 
 TEST(Membership, APauseOfTheManagerIsNotTheNodesSilence) {

@@ -6,6 +6,8 @@
 #include <map>
 #include <set>
 
+#include "base/units.h"
+
 namespace spate::cluster {
 namespace {
 
@@ -51,7 +53,7 @@ class EqualNodes : public ::testing::TestWithParam<Shape> {};
 TEST_P(EqualNodes, ShareLoadPartnersAndPositionsEvenly) {
   const auto [node_count, disk_count, replicas] = GetParam();
   const auto nodes = make_nodes(std::vector(node_count, disk_count));
-  Tally tally(place_chains(nodes, {}, replicas));
+  Tally tally(place_chains(nodes, replicas));
 
   const double per_position = static_cast<double>(chains_per_disk) / replicas;
   const uint32_t meetings = chains_per_disk * (replicas - 1);
@@ -84,13 +86,13 @@ INSTANTIATE_TEST_SUITE_P(Placement, EqualNodes,
 
 TEST(Placement, IsDeterministic) {
   const auto nodes = make_nodes({2, 3, 2, 4, 1});
-  EXPECT_EQ(place_chains(nodes, {}, 3), place_chains(nodes, {}, 3));
+  EXPECT_EQ(place_chains(nodes, 3), place_chains(nodes, 3));
 }
 
 TEST(Placement, UnequalNodesStillLoadDisksAlikeWhereThatIsPossible) {
   for (const auto& counts : {std::vector<uint32_t>{4, 2, 2, 2, 2}, {8, 8, 4, 4, 2, 1, 1}}) {
     const auto nodes = make_nodes(counts);
-    Tally tally(place_chains(nodes, {}, 3));
+    Tally tally(place_chains(nodes, 3));
     for (const PlacementNode& node : nodes) {
       for (const DiskId disk : node.disks) EXPECT_NEAR(tally.load[disk], chains_per_disk + 1, 1);
     }
@@ -99,33 +101,27 @@ TEST(Placement, UnequalNodesStillLoadDisksAlikeWhereThatIsPossible) {
 
 TEST(Placement, ANodeLargerThanAllOthersHasEveryDiskUsed) {
   const auto nodes = make_nodes({16, 1, 1});
-  const auto chains = place_chains(nodes, {}, 3);
+  const auto chains = place_chains(nodes, 3);
   EXPECT_EQ(chains.size(), 16 * chains_per_disk);
   Tally tally(chains);
   for (const DiskId disk : nodes[0].disks) EXPECT_EQ(tally.load[disk], chains_per_disk);
 }
 
-TEST(Placement, ALaterDiskPartnersWithTheLeastLoaded) {
-  std::vector<Members> all;
-  std::vector<wire::ChainRecordT> existing;
-  const auto grow_to = [&](const std::vector<uint32_t>& counts) {
-    const auto added = place_chains(make_nodes(counts), existing, 3);
-    for (const Members& members : added) {
-      existing.emplace_back().members = members;
-      all.push_back(members);
-    }
-    return added.size();
-  };
-  EXPECT_EQ(grow_to({1, 1, 1}), chains_per_disk);
-  EXPECT_EQ(grow_to({1, 1, 1}), 0);
-  EXPECT_EQ(grow_to({1, 1, 1, 1}), chains_per_disk);
-  EXPECT_EQ(Tally(all).load,
-            (std::map<DiskId, int>{
-                {DiskId{1000}, 40}, {DiskId{2000}, 40}, {DiskId{3000}, 40}, {DiskId{4000}, 24}}));
+TEST(Placement, ALimitedNumberIsSpreadEvenlyToo) {
+  const auto chains = place_chains(make_nodes({1, 1, 1, 1, 1}), 3, 16);
+  EXPECT_EQ(chains.size(), 16);
+  const Tally tally(chains);
+  for (const auto& [disk, load] : tally.load) EXPECT_NEAR(load, 9.6, 1);
+}
 
-  EXPECT_EQ(grow_to({1, 1, 1, 1, 1}), chains_per_disk);
-  Tally tally(all);
-  EXPECT_GT(tally.load[DiskId{4000}] - 24, tally.load[DiskId{1000}] - 40);
+TEST(Placement, MembersAreInDifferentRacksEvenIfOneIsSmall) {
+  auto nodes = make_nodes({1, 1, 1, 1, 1, 1, 1});
+  for (size_t i = 0; i < nodes.size(); ++i) nodes[i].rack = "aaabbbc"[i];
+  for (const Members& members : place_chains(nodes, 3)) {
+    std::set<std::string> racks;
+    for (const auto& member : members) racks.insert(nodes[raw(member.node()) - 1].rack);
+    EXPECT_EQ(racks.size(), 3);
+  }
 }
 
 }  // namespace

@@ -57,6 +57,21 @@ TEST_F(StoredRecords, ALostChainIsNamed) {
   EXPECT_TRUE(fails_with(load_records(*store), EBADMSG, "chain 2 is missing"));
 }
 
+TEST_F(StoredRecords, AForgottenNodeLeavesAGap) {
+  Records records = with_chains(0);
+  must(save_records(*store, records));
+  must(save_records(*store, {.cluster = records.cluster, .forgotten_nodes = {NodeId{2}}}));
+  records.nodes.erase(records.nodes.begin() + 1);
+  EXPECT_TRUE(must(load_records(*store)).nodes == records.nodes);
+}
+
+TEST_F(StoredRecords, AChainWithoutAServingMemberIsNamed) {
+  Records records = with_chains(2);
+  for (auto& member : records.chains[1].members) member.mutate_state(wire::ReplicaState::offline);
+  must(save_records(*store, records));
+  EXPECT_TRUE(fails_with(load_records(*store), EBADMSG, "chain 2"));
+}
+
 TEST_F(StoredRecords, AChainOnAnUnknownDiskIsNamed) {
   Records records = with_chains(3);
   records.chains[2].members[0].mutate_disk(DiskId{77});
