@@ -47,6 +47,21 @@ def native_table(loads: dict[str, Any]) -> str:
     return table(["Load", "Bare disk", "spate", "Ratio", "p99, ms", "Machine's CPU, s/GiB"], rows)
 
 
+def failures_tables(result: dict[str, Any]) -> str:
+    pauses = [
+        [fault, *(f"{pause:.1f}" for pause in each)]
+        for fault, each in result["longest_pause_s"].items()
+    ]
+    growth = result["growth"]
+    levels = [
+        ["Used on each disk, MiB", ", ".join(f"{used / MIB:.0f}" for used in growth["used_bytes"])],
+        ["Furthest from the mean", f"{growth['furthest_from_mean']:.1%}"],
+        ["Longest pause, s", f"{growth['longest_pause_s']:.1f}"],
+    ]
+    header = ["Longest pause, s", "First node", "Second node", "Third node"]
+    return table(header, pauses) + "\n\n" + table(["From 3 nodes to 5", "spate"], levels)
+
+
 def memory_table(systems: dict[str, Any]) -> str:
     rows = [
         [
@@ -67,9 +82,10 @@ def markdown(kind: str, results: dict[str, Any]) -> str:
     heading = results["machine"]
     if results["scale"] != 1:
         heading += f"; scaled by {results['scale']}"
-    rates = (
-        peers_table(systems, results["spate_to_faster_peer"])
-        if kind == "peers"
-        else native_table(systems["spate"]["rates"])
-    )
-    return "\n\n".join([heading, rates, memory_table(systems)])
+    if kind == "peers":
+        figures = peers_table(systems, results["spate_to_faster_peer"])
+    elif kind == "native":
+        figures = native_table(systems["spate"]["rates"])
+    else:
+        figures = failures_tables(systems["spate"])
+    return "\n\n".join([heading, figures, memory_table(systems)])

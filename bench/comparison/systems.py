@@ -58,10 +58,13 @@ class System(ABC):
 
 
 class Spate(System):
+    def up(self, nodes: int) -> None:
+        flags = [f"--nodes={nodes}", "--replicas=3", "--detach"]
+        run(self.spate, "up", self.mount, "--data", self.state, *flags)
+
     def start(self) -> None:
-        data = ["--data", str(self.state)]
-        run(self.spate, "up", self.mount, *data, "--nodes", "3", "--replicas", "3", "--detach")
-        words = shlex.split(run(self.spate, "env", *data))
+        self.up(3)
+        words = shlex.split(run(self.spate, "env", "--data", self.state))
         os.environ.update(dict(word.split("=", 1) for word in words if "=" in word))
 
     def storage_pids(self) -> list[int]:

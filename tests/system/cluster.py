@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import multiprocessing
 import os
 import random
 import select
@@ -21,7 +22,7 @@ def wait_until(condition, timeout_s=60):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        time.sleep(0.05)
     return value
 
 
@@ -32,6 +33,11 @@ def noise(size, seed=0):
 def digest(path):
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha1").hexdigest()
+
+
+def overwrite(path, data, offset=0):
+    with open(path, "r+b", buffering=0) as file:
+        os.pwrite(file.fileno(), data, offset)
 
 
 def describe_tree(top):
@@ -71,16 +77,19 @@ class Cluster:
         self.environment["XDG_DATA_HOME"] = str(folder / "home")
         self.mounts = {}
         self.children = []
+        self.pools = []
+        self.wrapper = ()  # What commands are run under.
 
     def run(self, *words, check=True, wrapper=(), **options):
         done = subprocess.run(
-            [*wrapper, SPATE, *words],
+            [*(wrapper or self.wrapper), SPATE, *words],
             env=self.environment,
             capture_output=True,
             timeout=240,
             **options,
         )
-        assert not check or done.returncode == 0, done.stderr.decode(errors="replace")
+        output = done.stdout[-2000:] + done.stderr
+        assert not check or done.returncode == 0, output.decode(errors="replace")
         return done
 
     def error_of(self, *words, status=1, **options):
@@ -88,9 +97,15 @@ class Cluster:
         assert done.returncode == status, done.stderr
         return done.stderr.decode(errors="replace")
 
-    def spawn(self, *words):
-        self.children.append(subprocess.Popen([SPATE, *words], env=self.environment))
+    def spawn(self, *words, wrapper=(), **options):
+        command = [*(wrapper or self.wrapper), SPATE, *words]
+        self.children.append(subprocess.Popen(command, env=self.environment, **options))
         return self.children[-1]
+
+    def in_background(self, function, *arguments):
+        """In a process, since later children would inherit a thread's open files and wait too."""
+        self.pools.append(multiprocessing.get_context("fork").Pool(1))
+        return self.pools[-1].apply_async(function, arguments)
 
     def up(self, *flags):
         self.run("up", self.a, "--data", self.data, "--detach", *flags)
@@ -101,11 +116,11 @@ class Cluster:
     def down(self):
         self.run("down", "--data", self.data)
 
-    def mount(self, name, *flags):
+    def mount(self, name, *flags, wrapper=()):
         point = self.folder / name
-        if point not in self.mounts:
+        if point not in (self.a, *self.mounts):
             point.mkdir()
-        self.mounts[point] = process = self.spawn("mount", point, *flags)
+        self.mounts[point] = process = self.spawn("mount", point, *flags, wrapper=wrapper)
         wait_until(lambda: process.poll() is not None or is_mounted(point))
         assert process.poll() is None
         return point
@@ -118,6 +133,42 @@ class Cluster:
 
     def counters(self, name):
         return [node["counters"][name] for node in self.nodes()]
+
+    def used_bytes(self):
+        """Of each storage node that is up."""
+        up = [node for node in self.nodes() if node["state"] == "up"]
+        return [sum(disk["used_bytes"] for disk in node["disk_usage"]) for node in up]
+
+    def read(self, name):
+        """Through a new client, which has nothing cached."""
+        return self.run("cat", f"spate:///{name}").stdout
+
+    def wait_until_healthy(self):
+        wait_until(lambda: self.status()["healthy"])
+
+    def is_settled(self):
+        """Healthy, with no replica moving or about to."""
+        status = self.status()
+        return status["healthy"] and not status["recovery"]["rebalancing"]
+
+    def wait_until_down(self, count=1):
+        wait_until(lambda: [node["state"] for node in self.nodes()].count("down") == count)
+
+    def check_replicas(self):
+        """That they agree, and that each has the bytes that its checksums stand for."""
+        self.run("fsck", "--deep")
+
+    def each_survivor(self):
+        """Leaves each node of three in turn as the only one, for a round of the caller's loop."""
+        for turn in range(3):
+            self.wait_until_healthy()
+            up = [node for node in self.nodes() if node["state"] == "up"]
+            assert len(up) == 3
+            wait_until(lambda: not any(n["counters"].get("pending_chunks") for n in self.nodes()))
+            for node in up[:turn] + up[turn + 1 :]:
+                end_process(node["pid"])
+            yield
+            self.up()
 
     def pids(self):
         """Of everything that `up` started."""
@@ -133,6 +184,8 @@ class Cluster:
             end_process(pid)
         for point in [self.a, *self.mounts]:
             subprocess.run(["fusermount3", "-uqz", point], check=False)
+        for pool in self.pools:
+            pool.terminate()
 
 
 def is_mounted(point):

@@ -4,16 +4,27 @@ from pathlib import Path
 
 import pytest
 
+import sanitizers
 from cluster import Cluster
+from hosts import HostedCluster
 
 
 @pytest.fixture
-def scratch():
+def scratch(monkeypatch):
+    """A folder. A test that has one fails if a sanitizer reports on any process that it started."""
     # /tmp may be in memory, and pytest's own folders are closed to other users.
     folder = Path(tempfile.mkdtemp(prefix="spate-test-", dir="/var/tmp"))
     folder.chmod(0o755)
+    reports = folder / "sanitizers"
+    reports.mkdir()
+    reports.chmod(0o1777)
+    for name, value in sanitizers.options(reports).items():
+        monkeypatch.setenv(name, value)
     yield folder
+    found = [report.read_text(errors="replace") for report in sorted(reports.iterdir())]
     shutil.rmtree(folder)
+    if found:
+        pytest.fail("\n".join(found), pytrace=False)
 
 
 @pytest.fixture
@@ -21,8 +32,8 @@ def new_cluster(scratch):
     """Makes clusters that are not up yet."""
     made = []
 
-    def make():
-        made.append(Cluster(scratch / f"cluster-{len(made)}"))
+    def make(kind=Cluster):
+        made.append(kind(scratch / f"cluster-{len(made)}"))
         return made[-1]
 
     yield make
@@ -39,6 +50,12 @@ def cluster(new_cluster, monkeypatch):
     for name in ("SPATE_CLUSTER", "SPATE_KEY_FILE"):
         monkeypatch.setenv(name, running.environment[name])
     return running
+
+
+@pytest.fixture
+def hosted(new_cluster):
+    """A cluster with a host for each role, to be started by the test."""
+    return new_cluster(HostedCluster)
 
 
 @pytest.fixture

@@ -6,10 +6,12 @@ import os
 import random
 import stat
 import subprocess
+import sys
 from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint32, c_uint64, c_void_p, sizeof
 
 import pytest
 
+import sanitizers
 from cluster import BUILD
 
 READ, WRITE, CREATE, NO_REPLACE = 0x01, 0x02, 0x04, 0x40
@@ -27,8 +29,24 @@ Completion = struct(tag=c_uint64, result=c_int64, message=c_char_p)
 Attributes = struct(size=c_size_t, inode=c_uint64, length=c_uint64, mode=c_uint32, links=c_uint32)
 
 
+# A sanitizer's runtime must be in a process from its start, so these tests then run in another.
+PRELOADED = "SPATE_TEST_PRELOADED"
+NEEDS_PRELOAD = sanitizers.runtime() and PRELOADED not in os.environ
+
+if NEEDS_PRELOAD:
+
+    def test_the_library_passes_these_tests_under_its_sanitizer(scratch):
+        environment = os.environ | {PRELOADED: "1", "LD_PRELOAD": sanitizers.runtime()}
+        environment["ASAN_OPTIONS"] += ":detect_leaks=0"  # Python does not free all at its exit.
+        subprocess.run([sys.executable, "-m", "pytest", __file__], env=environment, check=True)
+
+
 @pytest.fixture(scope="module")
 def api():
+    if NEEDS_PRELOAD:
+        pytest.skip("it runs in a process that has the sanitizer's runtime")
+    if PRELOADED in os.environ:
+        del os.environ["LD_PRELOAD"]  # The system's programs have no use for it.
     library = ctypes.CDLL(BUILD / "libspate.so")
     library.spate_last_error.restype = c_char_p
     for function in (library.spate_pread, library.spate_pwrite):

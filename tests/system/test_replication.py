@@ -1,7 +1,7 @@
 """Chains of real processes."""
 
 import errno
-import mmap
+import itertools
 import os
 import signal
 import subprocess
@@ -9,22 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cluster import KIB, MIB, SPATE, end_process, noise, wait_until
-
-
-def read_direct(path, size, offset=0):
-    """Bypasses the kernel's cache and the mount's read-ahead."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECT)
-    try:
-        with mmap.mmap(-1, size) as buffer:
-            return buffer[: os.preadv(descriptor, [buffer], offset)]
-    finally:
-        os.close(descriptor)
-
-
-def overwrite(path, data):
-    with open(path, "r+b", buffering=0) as file:
-        file.write(data)
+from cluster import KIB, MIB, SPATE, end_process, noise, overwrite, wait_until
+from comparison.load import read_direct
 
 
 def damage(node, marker):
@@ -76,13 +62,8 @@ def test_a_read_during_a_write_gives_a_committed_version(cluster, a, b):
 def test_any_one_replica_is_enough_to_read_everything(cluster, a):
     data = noise(20 * MIB)
     (a / "file").write_bytes(data)
-    for survivor in range(3):
-        wait_until(lambda: cluster.counters("pending_chunks") == [0, 0, 0])
-        for number, node in enumerate(cluster.nodes()):
-            if number != survivor:
-                end_process(node["pid"], signal.SIGTERM)
-        assert cluster.run("cat", "spate:///file").stdout == data
-        cluster.up()
+    for _ in cluster.each_survivor():
+        assert cluster.read("file") == data
 
 
 def test_reads_go_round_a_node_that_hangs(cluster, a):
@@ -93,16 +74,37 @@ def test_reads_go_round_a_node_that_hangs(cluster, a):
     wait_until(lambda: not cluster.status()["healthy"])
 
 
-def test_a_damaged_block_is_read_from_another_replica_or_not_at_all(cluster, a):
+def test_a_damaged_block_is_read_from_another_replica_and_repaired(cluster, a):
     data = noise(16 * KIB)
     (a / "file").write_bytes(data)
-    nodes = cluster.nodes()
-    for node in nodes[:2]:
+    for node in cluster.nodes()[:2]:
         damage(node, data[4 * KIB : 5 * KIB])
-    for _ in range(20):
-        assert read_direct(a / "file", 16 * KIB) == data
 
-    damage(nodes[2], data[4 * KIB : 5 * KIB])
+    def read_and_count_repairs():
+        for _ in range(10):
+            assert read_direct(a / "file", 16 * KIB) == data
+        return cluster.counters("repaired_chunks")
+
+    wait_until(lambda: read_and_count_repairs() == [1, 1, 0])
+    for _ in cluster.each_survivor():
+        assert cluster.read("file") == data
+
+
+def test_the_scrub_repairs_a_block_that_nobody_reads(new_cluster):
+    cluster = new_cluster().up("--scrub-interval", "1s")
+    data = noise(3 * MIB)
+    (cluster.a / "file").write_bytes(data)
+    damage(cluster.nodes()[1], data[2 * MIB : 2 * MIB + KIB])
+    wait_until(lambda: cluster.counters("repaired_chunks") == [0, 1, 0])
+    for _ in cluster.each_survivor():
+        assert cluster.read("file") == data
+
+
+def test_a_block_that_is_damaged_on_every_replica_is_an_error_and_spares_the_rest(cluster, a):
+    data = noise(16 * KIB)
+    (a / "file").write_bytes(data)
+    for node in cluster.nodes():
+        damage(node, data[4 * KIB : 5 * KIB])
     with pytest.raises(OSError) as failure:
         read_direct(a / "file", 16 * KIB)
     assert failure.value.errno == errno.EIO
@@ -154,6 +156,28 @@ def test_past_the_deadline_calls_give_eio_and_later_ones_work(cluster, a):
     assert (a / "new").read_bytes() == b"kept"
 
 
+def test_a_read_under_way_outlives_all_its_replicas_or_fails_cleanly_at_its_deadline(cluster, a):
+    data = noise(96 * MIB)  # More than `cat` reads ahead.
+    (a / "file").write_bytes(data)
+    patient, hasty = (
+        cluster.spawn("cat", "spate:///file", "--deadline", deadline, stdout=subprocess.PIPE)
+        for deadline in ("120s", "2s")
+    )
+    assert patient.stdout.read(MIB) == hasty.stdout.read(MIB) == data[:MIB]
+    for node in cluster.nodes():
+        end_process(node["pid"])
+    with ThreadPoolExecutor() as pool:
+        rest = pool.submit(patient.stdout.read)
+        assert data[MIB:].startswith(hasty.stdout.read())
+        assert hasty.wait() == 1
+        cluster.wait_until_down(3)
+        assert not rest.done()
+        cluster.up()
+        assert rest.result() == data[MIB:]
+    assert patient.wait() == 0
+    assert cluster.read("file") == data
+
+
 def test_a_full_cluster_gives_enospc_and_works_again_after_a_removal(new_cluster):
     cluster = new_cluster().up("--capacity", "64M")
     (cluster.a / "kept").write_bytes(noise(8 * MIB))
@@ -167,6 +191,34 @@ def test_a_full_cluster_gives_enospc_and_works_again_after_a_removal(new_cluster
     wait_until(lambda: cluster.status()["used_bytes"] == 8 * MIB)
     (cluster.a / "fits").write_bytes(data[: 32 * MIB])
     assert cluster.run("cat", "spate:///kept").stdout == noise(8 * MIB)
+
+
+def test_one_disk_fills_and_then_all_and_removing_files_makes_room_again(hosted):
+    cluster = hosted.start([["--capacity", size] for size in ("16M", "48M", "48M", "48M")])
+    pids, names, kept = cluster.pids(), itertools.count(), []
+
+    def write_one():
+        path = cluster.a / str(next(names))
+        try:
+            path.write_bytes(noise(MIB, path.name))
+        except OSError as error:
+            assert error.errno == errno.ENOSPC
+            path.unlink(missing_ok=True)
+            return False
+        kept.append(path)
+        return True
+
+    # The small disk fills first, and the others go on taking files until they are full too.
+    wait_until(lambda: not write_one() and sorted(cluster.used_bytes())[1] > 32 * MIB)
+    wait_until(lambda: not any(write_one() for _ in range(10)))
+    assert all(cluster.read(path.name) == noise(MIB, path.name) for path in kept)
+
+    while len(kept) > 4:
+        kept.pop().unlink()
+    wait_until(lambda: sum(cluster.used_bytes()) == 3 * 4 * MIB)
+    assert all(write_one() for _ in range(8))
+    assert all(cluster.read(path.name) == noise(MIB, path.name) for path in kept)
+    assert cluster.pids() == pids
 
 
 def test_a_node_that_joins_later_takes_a_share_of_new_files(cluster, a):
