@@ -233,18 +233,28 @@ class Starter {
   Result<Readiness> judge(const wire::StatusReplyT& status) const {
     Readiness readiness{.problem = fmt::format("{}", fmt::join(status.problems, "; ")),
                         .recovery = recovery_of(status)};
-    // For a moment after a node has died, the manager still takes it to be up.
+    const auto add_problem = [&](std::string problem) {
+      if (readiness.problem.empty()) readiness.problem = std::move(problem);
+    };
+    readiness.assembled = status.chains > 0 && !readiness.recovery.forming;
+    // For a moment after a node has died, the manager still takes it to be up, even if a new node
+    // has joined from the same folder.
     for (const std::string& name : node_names()) {
       const std::optional<pid_t> pid = SPATE_TRY(folder_.find_process(name));
-      const auto is_this_process = [&](const auto& node) {
-        return node->state == wire::NodeState::up && pid == static_cast<pid_t>(node->pid);
-      };
-      if (std::ranges::any_of(status.nodes, is_this_process)) continue;
-      if (status.healthy) readiness.problem = name + " has not joined";
-      return readiness;
+      bool joined = false;
+      for (const auto& node : status.nodes) {
+        const bool is_up = node->state == wire::NodeState::up;
+        if (pid == static_cast<pid_t>(node->pid) && is_up) {
+          joined = true;
+        } else if (!node->disks.empty() && node->disks.front()->path == folder_.home(name)) {
+          add_problem(fmt::format("node {} in {} has stopped", raw(node->id), name));
+          readiness.assembled &= !is_up;
+        }
+      }
+      if (!joined) add_problem(name + " has not joined");
+      readiness.assembled &= joined;
     }
-    readiness.assembled = status.chains > 0 && !readiness.recovery.forming;
-    if (status.healthy && !readiness.assembled) readiness.problem = "chains are about to form";
+    if (!readiness.assembled) add_problem("chains are about to form");
     return readiness;
   }
 

@@ -69,8 +69,12 @@ class Balancer {
     const size_t stride = std::max<size_t>(order.size() / sampled_targets, 1);
     bool moved = false;
     for (size_t high = order.size(); high-- > 0 && !ledger_.is_spent();) {
-      for (size_t low = 0; low < high; ++low) {
-        if (low >= sampled_targets && (low + high + options_.round) % stride != 0) continue;
+      const size_t first_sample = sampled_targets + (high + options_.round) % stride;
+      const auto next = [&](size_t low) {
+        if (low >= sampled_targets) return low + stride;
+        return low + 1 < sampled_targets ? low + 1 : first_sample;
+      };
+      for (size_t low = 0; low < high; low = next(low)) {
         if (!is_uneven(order[high], order[low]) || !move_one(*order[high], *order[low])) continue;
         moved = true;
         break;
