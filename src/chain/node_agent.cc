@@ -54,8 +54,8 @@ void NodeAgent::send_heartbeat() {
     const Result<> applied = reply ? apply(request, sent, *std::move(reply)) : fail(reply.error());
     if (!applied) {
       const Error& error = applied.error();
-      // Once a member, a node keeps trying whatever the manager says or suffers.
-      if (before == RoutingVersion::none && !io::is_transient(error)) {
+      // Once a member, a node keeps trying whatever the manager says or suffers, short of removal.
+      if (before == RoutingVersion::none ? !io::is_transient(error) : error.code == EIDRM) {
         return options_.on_refused(error);
       }
       if (in_touch_ != false) log::warning("no lease from the manager: {}", error.message);

@@ -30,8 +30,8 @@ class NodeAgent {
     std::string address;
     uint32_t pid = 0;
     std::string rack;
-    // Called at most once, if the manager turns the node away before it has joined. The agent
-    // stops.
+    // Called at most once, if the manager turns the node away before it has joined, or removes it.
+    // The agent stops.
     std::function<void(Error)> on_refused;
   };
 

@@ -4,6 +4,19 @@
 #include <cerrno>
 
 namespace spate::chain {
+namespace {
+
+// While a replica moves between two disks of a node, both are members.
+size_t nodes_in_sync(const wire::ChainT& chain) {
+  size_t nodes = 0;
+  for (auto member = chain.members.begin(); member != chain.members.end(); ++member) {
+    if (!is_in_sync(member->state())) break;
+    nodes += std::ranges::find(chain.members, member->node(), &wire::ChainMember::node) == member;
+  }
+  return nodes;
+}
+
+}  // namespace
 
 Result<Place> find_place(const cluster::Routing& routing, DiskId disk, ChainId chain,
                          std::optional<ChainVersion> expected) {
@@ -15,7 +28,6 @@ Result<Place> find_place(const cluster::Routing& routing, DiskId disk, ChainId c
   }
   Place place{.version = known->version};
   bool found = false;
-  uint32_t in_sync = 0;
   for (const wire::ChainMember& member : known->members) {
     if (member.state() == wire::ReplicaState::offline) continue;
     if (found && !place.successor) place.successor = member;
@@ -24,11 +36,10 @@ Result<Place> find_place(const cluster::Routing& routing, DiskId disk, ChainId c
       place.state = member.state();
     }
     if (!found) ++place.position;
-    if (is_in_sync(member.state())) ++in_sync;
     if (member.state() == wire::ReplicaState::serving) place.tail = member;
   }
   if (!found) return fail(EREMCHG, "disk {:016x} is not active in chain {}", raw(disk), raw(chain));
-  place.writable = in_sync >= routing.min_replicas(chain);
+  place.writable = nodes_in_sync(*known) >= routing.min_replicas(chain);
   return place;
 }
 

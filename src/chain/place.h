@@ -20,7 +20,7 @@ struct Place {
   std::optional<wire::ChainMember> successor;
   // The last serving member, which says what is committed. Others may come after it.
   wire::ChainMember tail;
-  // Enough members are in sync for a change to be acknowledged.
+  // Enough nodes are in sync for a change to be acknowledged.
   bool writable = false;
 
   bool is_head() const { return position == 0; }

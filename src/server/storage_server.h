@@ -32,7 +32,8 @@ class StorageServer {
  public:
   // Returns once the port is bound and the disks are open. The node then joins its cluster, however
   // long the meta server takes to appear. If it is turned away (a wrong key, a disk of another
-  // cluster), `on_refused` is called once, on another thread, and the server should be destroyed.
+  // cluster) or removed, `on_refused` is called once, on another thread, and the server should be
+  // destroyed.
   static Result<std::unique_ptr<StorageServer>> start(StorageOptions options,
                                                       std::function<void(Error)> on_refused);
   ~StorageServer();
