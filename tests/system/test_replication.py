@@ -224,10 +224,11 @@ def test_one_disk_fills_and_then_all_and_removing_files_makes_room_again(hosted)
 def test_a_node_that_joins_later_takes_a_share_of_new_files(cluster, a):
     (a / "before").write_bytes(noise(20 * MIB))
     cluster.up("--nodes", "5")
+    wait_until(cluster.is_settled)
     for number in range(4):
         (a / f"after-{number}").write_bytes(noise(20 * MIB, number))
-    wait_until(lambda: sum(cluster.counters("chunk_written_bytes")) == 3 * 100 * MIB)
-    assert [count > 0 for count in cluster.counters("chunk_writes")] == [True] * 5
+    wait_until(lambda: cluster.is_settled() and sum(cluster.used_bytes()) == 3 * 100 * MIB)
+    assert [used > 20 * MIB for used in cluster.used_bytes()] == [True] * 5, "more than `before`"
     assert cluster.run("cat", "spate:///before").stdout == noise(20 * MIB)
 
 
