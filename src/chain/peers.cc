@@ -18,7 +18,7 @@ Result<std::pair<wire::ChunkVersion, chunk::ChunkBytes>> read_copy(const Result<
 void Peers::set_routing(cluster::RoutingPtr routing) {
   routing_ = std::move(routing);
   for (const auto& node : routing_->message().nodes) {
-    if (node->state == wire::NodeState::down) network_.disconnect(node->address);
+    if (routing_->is_vacant(*node)) network_.disconnect(node->address);
   }
 }
 

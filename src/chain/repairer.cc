@@ -1,7 +1,6 @@
 #include "chain/repairer.h"
 
 #include "base/log.h"
-#include "io/rpc.h"
 
 namespace spate::chain {
 namespace {
@@ -51,8 +50,7 @@ void Repairer::attempt(const wire::ChunkKey& key) {
 
 void Repairer::on_loaded(const wire::ChunkKey& key, const wire::ChunkVersion& version,
                          Result<Mended> mended) {
-  if (!mended && io::is_transient(mended.error())) return finish(key, fail(mended.error()));
-  if (!mended) return conclude(key, version, true, false);
+  if (!mended) return finish(key, fail(mended.error()));
   const bool lost = mended->damaged;
   if (!mended->changed) return conclude(key, version, lost, false);
   ports_.submit(key, {version, std::move(mended->bytes)},

@@ -46,8 +46,23 @@ void Replica::proceed(const View& view, const wire::ChunkKey& key, Result<bool> 
   settle_some(view);
 }
 
+// A version that a resync set out to replace may still be pending at the head, and reach this disk
+// after all. From then on a delayed copy of the replacement must not undo it.
+void Replica::screen(const View& view, wire::UpdateRequestT& update) {
+  if (update.replaces_base) {
+    update.replaces_base = !vouched_.contains({update.key, update.base, update.chain_version});
+  } else if (update.header->version.chain() != update.chain_version) {
+    const auto place =
+        find_place(view.routing, view.disk, update.key.chain(), update.chain_version);
+    if (place && !is_in_sync(place->state)) {
+      vouched_.emplace(update.key, update.header->version, update.chain_version);
+    }
+  }
+}
+
 Result<bool> Replica::begin(const View& view, const wire::ChunkKey& key, Line& line) {
   Change change = std::move(line.queue.front().change);
+  if (auto* update = std::get_if<Update>(&change)) screen(view, update->request);
   const wire::ChainT* chain = view.routing.chain(key.chain());
   line.progress = {.chain_version = chain != nullptr ? chain->version : ChainVersion::none,
 
@@ -155,19 +170,25 @@ void Replica::answer_first(const View& view, const wire::ChunkKey& key, Line& li
     unsettled_.erase(key);
   }
   if (done) {
-    if (result && line.progress.needs_quorum) result = check_acknowledgement(view, key.chain());
+    if (result && line.progress.needs_quorum) {
+      result = check_acknowledgement(view, key.chain(), line.progress.chain_version);
+    }
     effects_.emplace_back(effect::Answer{std::move(done), std::move(result)});
     return;
   }
   --settling_;
   // The rest of the chain's chunks would meet the same fault.
   const int code = result ? 0 : result.error().code;
-  if (code != ENOTCONN && code != ETIMEDOUT && code != EREMCHG) return;
+  if (code != ENOTCONN && code != ETIMEDOUT && code != EREMCHG && code != ENOSPC) return;
   round_.erase(round_.lower_bound(wire::first_key(key.chain())),
                round_.upper_bound(wire::last_key(key.chain())));
 }
 
 void Replica::on_tick(const View& view) {
+  std::erase_if(vouched_, [&](const auto& entry) {
+    const auto& [key, version, chain_version] = entry;
+    return !find_place(view.routing, view.disk, key.chain(), chain_version);
+  });
   if (round_.empty()) round_ = unsettled_;
   settle_some(view);
 }

@@ -11,6 +11,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -98,6 +99,8 @@ class Replica {
     Progress progress;
   };
 
+  void screen(const View& view, wire::UpdateRequestT& update);
+
   // These give false if there turns out to be nothing to wait for.
   Result<bool> begin(const View& view, const wire::ChunkKey& key, Line& line);
   Result<bool> follow(const View& view, const wire::ChunkKey& key, Finish plan);
@@ -118,6 +121,8 @@ class Replica {
   uint64_t last_sequence_ = 0;
   std::set<wire::ChunkKey> unsettled_;
   std::set<wire::ChunkKey> round_;  // Those still to be tried before the next tick.
+  // Versions from before a resync that the predecessor has shown, during it, that it has too.
+  std::set<std::tuple<wire::ChunkKey, wire::ChunkVersion, ChainVersion>> vouched_;
   size_t settling_ = 0;
   bool choosing_ = false;
 };

@@ -174,8 +174,14 @@ wire::ChunkHeaderT absent_header() {
   return header;
 }
 
-Result<> check_acknowledgement(const View& view, ChainId chain) {
-  return check_writable(SPATE_TRY(find_place(view.routing, view.disk, chain)), chain);
+Result<> check_acknowledgement(const View& view, ChainId chain, ChainVersion began) {
+  const Place place = SPATE_TRY(find_place(view.routing, view.disk, chain));
+  // A replica that was dropped and is back at the end of the chain has nobody to forward to, but
+  // those that used to follow it still serve, without the change.
+  if (!is_in_sync(place.state) && place.version != began) {
+    return fail(EREMCHG, "the node lost its place in chain {} during the change", raw(chain));
+  }
+  return check_writable(place, chain);
 }
 
 Decision decide_change(const View& view, const wire::ChunkKey& key, Change change,

@@ -86,8 +86,9 @@ using ChangePlan = std::variant<Finish, Apply, Replace, Keep>;
 Result<ChangePlan> decide_change(const View& view, const wire::ChunkKey& key, Change change,
                                  uint64_t sequence);
 
-// Whether a write, a trim or an update that has gone through may be acknowledged from here.
-Result<> check_acknowledgement(const View& view, ChainId chain);
+// Whether a write, a trim or an update that has gone through may be acknowledged from here. It
+// began under version `began` of the chain.
+Result<> check_acknowledgement(const View& view, ChainId chain, ChainVersion began);
 
 struct ReadFrom {
   wire::ChunkVersion version;

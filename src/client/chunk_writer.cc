@@ -74,7 +74,7 @@ void ChunkWriter::watch_for_failed_heads() {
     if (std::exchange(watched_version_, routing->version()) != routing->version()) {
       for (const auto& [begun, id] : calls_) {
         const wire::NodeRouteT* node = routing->node(id);
-        if (node != nullptr && node->state == wire::NodeState::down) {
+        if (node != nullptr && routing->is_vacant(*node)) {
           network_.disconnect(node->address);
         }
       }

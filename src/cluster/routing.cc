@@ -1,5 +1,7 @@
 #include "cluster/routing.h"
 
+#include <algorithm>
+
 namespace spate::cluster {
 
 Routing::Routing(wire::RoutingT message) : message_(std::move(message)) {
@@ -8,6 +10,13 @@ Routing::Routing(wire::RoutingT message) : message_(std::move(message)) {
   for (const auto& table : message_.tables) {
     for (const ChainId chain : table->chains) min_replicas_[chain] = table->min_replicas;
   }
+}
+
+bool Routing::is_vacant(const wire::NodeRouteT& node) const {
+  return node.state == wire::NodeState::down &&
+         std::ranges::none_of(message_.nodes, [&](const auto& other) {
+           return other->state == wire::NodeState::up && other->address == node.address;
+         });
 }
 
 uint32_t Routing::min_replicas(ChainId chain) const {

@@ -21,6 +21,8 @@ class Routing {
   const wire::ChainTableT* table(ChainTableId id) const;
   const wire::NodeRouteT* node(NodeId id) const;
 
+  // Whether the node is down, and no other has come up at its address.
+  bool is_vacant(const wire::NodeRouteT& node) const;
   // That of the chain's table.
   uint32_t min_replicas(ChainId chain) const;
 

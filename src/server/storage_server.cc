@@ -145,12 +145,22 @@ Result<> StorageServer::Parts::open_disks(const io::ClusterKey& key) {
   std::unordered_map<DiskId, chain::NodeService::Disk> services;
   for (const std::string& folder : options.disks) {
     DiskThread& disk = *disks.emplace_back(std::make_unique<DiskThread>());
-    SPATE_TRY(
-        disk.open(key, {folder, options.capacity_bytes, options.use_io_uring}, options.background));
+    const Result<> opened =
+        disk.open(key, {folder, options.capacity_bytes, options.use_io_uring}, options.background);
+    if (!opened) {
+      // A dead device must not take the node's other disks with it.
+      if (opened.error().code != EIO && opened.error().code != EROFS) return opened;
+      log::error("going on without the disk in {}: {}", folder, opened.error().message);
+      disk.loop().stop();
+      disk.close();
+      disks.pop_back();
+      continue;
+    }
     if (!services.emplace(disk.id(), disk.for_requests()).second) {
       return fail(EINVAL, "{} is a copy of another of this node's disks", folder);
     }
   }
+  if (disks.empty()) return fail(EIO, "none of the node's disks works");
   service.emplace(std::move(services));
   return {};
 }

@@ -103,6 +103,28 @@ TEST_F(Recovery, AFormerHeadLosesTheVersionThatItNeverForwarded) {
   expect_everywhere("kept");
 }
 
+TEST_F(Recovery, AHeadThatRejoinsInTheMiddleOfAWriteDoesNotAcknowledgeIt) {
+  chain.machine(head).disk().max_delay = 1s;
+  const auto write = chain.write(0, "data");
+  chain.scheduler.advance(1ms);
+  ASSERT_EQ(chain.counter(head, "chunk_writes"), 1);
+  ASSERT_EQ(chain.versions(head).latest(), nullptr);
+  chain.arrange({{middle, serving}, {tail, serving}, {head, syncing}});
+  finish(write);
+  EXPECT_EQ(finish(chain.read_at(tail)), "data");
+}
+
+TEST_F(Recovery, AMiddleThatRejoinsInTheMiddleOfAnUpdateDoesNotAcknowledgeIt) {
+  chain.machine(middle).disk().max_delay = 1s;
+  const auto write = chain.write(0, "data");
+  chain.scheduler.advance(1ms);
+  ASSERT_EQ(chain.counter(middle, "chunk_writes"), 1);
+  ASSERT_EQ(chain.versions(middle).latest(), nullptr);
+  chain.arrange({{head, serving}, {tail, serving}, {middle, syncing}});
+  finish(write);
+  EXPECT_EQ(finish(chain.read_at(tail)), "data");
+}
+
 TEST_F(Recovery, ADelayedCopyFromAResyncDoesNotUndoALaterWrite) {
   chain.arrange({{head, serving}, {middle, serving}, {tail, offline}});
   finish(chain.write(0, "early"));
@@ -113,6 +135,44 @@ TEST_F(Recovery, ADelayedCopyFromAResyncDoesNotUndoALaterWrite) {
   finish(chain.resend(delayed));
   chain.arrange({{head, serving}, {middle, serving}, {tail, serving}});
   expect_everywhere("later");
+}
+
+TEST_F(Recovery, ADelayedRollbackDoesNotUndoAVersionThatHasSinceBeenAcknowledged) {
+  finish(chain.write(0, "old"));
+  treat(tail, Method::update, Leg::request, Fate::lose);
+  const auto write = chain.write(0, "new");
+  chain.scheduler.advance(1ms);
+  // The middle returns as the last member, with a version that the tail has not seen yet.
+  chain.fate = [](const Message& sent) {
+    return sent.call.method == Method::update ? Fate::lose : Fate::deliver;
+  };
+  chain.arrange({{head, serving}, {tail, serving}, {middle, syncing}});
+  chain.scheduler.advance(1ms);
+  const Message rollback = last_request(middle, Method::update);
+  ASSERT_TRUE(must(wire::decode<wire::UpdateRequestT>(rollback.call.message.span())).replaces_base);
+
+  chain.release_held();
+  finish(write);
+  await_resync(tail);
+  finish(chain.resend(rollback));
+  chain.arrange({{head, serving}, {tail, serving}, {middle, serving}});
+  expect_everywhere("new");
+}
+
+TEST_F(Recovery, AChunkThatTheOnlySourceCannotReadHoldsUpNoResyncAndIsMendedLater) {
+  chain.arrange({{head, serving}, {middle, serving}, {tail, offline}});
+  finish(chain.write(0, "data"));
+  chain.machine(head).disk().fail_reads = true;
+  chain.arrange({{head, serving}, {tail, syncing}, {middle, offline}});
+  await_resync(head);
+  chain.arrange({{head, serving}, {tail, serving}, {middle, offline}});
+  EXPECT_TRUE(fails_with(chain.await(chain.read(0, 4)), EIO));
+
+  rejoin(head, tail, middle);
+  chain.machine(head).disk().fail_reads = false;
+  for (int i = 0; i < 20; ++i) EXPECT_EQ(finish(chain.read(0, 4)), "data");
+  chain.scheduler.advance(1s);
+  expect_everywhere("data");
 }
 
 TEST_F(Recovery, OneReplicaServesReadsButTakesNoWritesUntilAnotherHasSynced) {
