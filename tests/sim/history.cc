@@ -80,6 +80,7 @@ class Search {
     uint64_t horizon = Operation::never;
     for (size_t i = oldest; i < ended_.size() && ended_[i].begin < horizon; ++i) {
       if (placed_[i]) continue;
+      if (ended_[i].kind == Kind::write && ended_[i].epoch < state.epoch) return false;
       candidates.push_back(i);
       horizon = std::min(horizon, ended_[i].end);
     }

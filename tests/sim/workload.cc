@@ -200,6 +200,8 @@ void Workload::authorize(Client& client, File& file, Operation& write,
   }
   if (refused) world_.count("writes_fenced");
   if (!held) held = make_grant(file, file.chunks.size());
+  // An attempt that was refused was never applied, so the write has no effect before this one.
+  write.begin = ++moment_;
   write.epoch = raw(held->epoch);
   done(held);
 }
