@@ -21,7 +21,7 @@ target_link_libraries(fuzz_targets PUBLIC spate_wire PRIVATE ${FLATBUFFERS_LIBRA
 
 if(SPATE_FUZZ)
   # The decoders alone: their whole libraries would take several times as long to compile.
-  foreach(source chunk/records.cc cluster/records.cc io/frame.cc kv/store.cc)
+  foreach(source chunk/records.cc cluster/chain_update.cc cluster/records.cc io/frame.cc kv/store.cc)
     target_sources(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/src/${source})
   endforeach()
   add_executable(fuzzer fuzzer.cc)
