@@ -58,8 +58,8 @@ Result<> Truncator::finish_intents() {
 Result<std::optional<Inode>> Truncator::load_if_cutting(InodeId id) {
   return kv::transact(store_, [&](kv::Transaction& transaction) -> Result<std::optional<Inode>> {
     std::optional<Inode> file = SPATE_TRY(Tree(transaction, clock_.wall_time()).find(id));
-    if (file && !file->cutting) file.reset();
-    return file;
+    if (!file || !file->cutting) return std::nullopt;
+    return *std::move(file);
   });
 }
 
