@@ -187,6 +187,7 @@ def test_a_full_cluster_gives_enospc_and_works_again_after_a_removal(new_cluster
     assert failure.value.errno == errno.ENOSPC
     assert data.startswith(cluster.run("cat", "spate:///too big").stdout)
 
+    wait_until(lambda: cluster.status()["used_bytes"] > 32 * MIB)
     (cluster.a / "too big").unlink()
     wait_until(lambda: cluster.status()["used_bytes"] == 8 * MIB)
     (cluster.a / "fits").write_bytes(data[: 32 * MIB])
