@@ -20,6 +20,9 @@ class Manager {
   struct Options {
     // Zero means the count in the store, or the default in a new one.
     uint32_t replicas = 0;
+    // The replicas in sync that a write needs. Zero means the count in the store, or in a new one
+    // two, or one if there is only one replica.
+    uint32_t min_replicas = 0;
     Membership::Options membership;
     // The meta server's own, for status. Called on the scheduler.
     std::function<std::vector<wire::CounterT>()> counters;
@@ -47,6 +50,7 @@ class Manager {
 
   Result<io::Reply> answer(const io::Request& request);
   Result<io::Reply> answer_heartbeat(wire::HeartbeatRequestT request);
+  Result<io::Reply> answer_node(const wire::NodeRequestT& request);
   io::Reply answer_routing(const wire::RoutingRequestT& request) const;
   io::Reply answer_status() const;
 
@@ -55,6 +59,8 @@ class Manager {
   const std::function<std::vector<wire::CounterT>()> counters_;
   Membership membership_;
   std::optional<Error> save_error_;
+  // A node that is refused keeps asking, which is not news.
+  std::string last_refusal_;
 
   mutable std::mutex routing_mutex_;  // The scheduler, as the only writer, reads without it.
   RoutingPtr routing_;

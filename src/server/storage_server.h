@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "chain/disk_status.h"
 #include "io/address.h"
 
 namespace spate::server {
@@ -23,13 +24,16 @@ struct StorageOptions {
   // For each disk. Zero means as much as its file system has room for.
   uint64_t capacity_bytes = 0;
   bool use_io_uring = true;
+  std::string rack;
+  chain::DiskOptions background;
 };
 
 class StorageServer {
  public:
   // Returns once the port is bound and the disks are open. The node then joins its cluster, however
   // long the meta server takes to appear. If it is turned away (a wrong key, a disk of another
-  // cluster), `on_refused` is called once, on another thread, and the server should be destroyed.
+  // cluster) or removed, `on_refused` is called once, on another thread, and the server should be
+  // destroyed.
   static Result<std::unique_ptr<StorageServer>> start(StorageOptions options,
                                                       std::function<void(Error)> on_refused);
   ~StorageServer();

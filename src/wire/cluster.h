@@ -1,14 +1,24 @@
 // The manager's procedures.
+//
+// Errors with a meaning of their own here:
+//   EIDRM            to a heartbeat: the node has been removed, and should stop
+//   ENOTRECOVERABLE  to a removal: it needs `force`, and the message says what that may lose
 #pragma once
 
 #include "base/units.h"
 #include "wire/cluster_generated.h"
+#include "wire/common_generated.h"
 #include "wire/method.h"
 
 namespace spate::wire {
 
 inline constexpr uint32_t max_replicas = 5;
 inline constexpr Duration heartbeat_interval = 500ms;
+// How long a heartbeat's reply lets a disk serve, by the node's clock; and how long the manager
+// waits, by its own, before a chain goes on without the disk. The gap allows for clocks whose rates
+// differ by a fifth.
+inline constexpr Duration node_lease = 2500ms;
+inline constexpr Duration failure_timeout = 3s;
 
 template <>
 struct Procedure<RoutingRequestT> : ProcedureIs<Method::routing, RoutingReplyT> {};
@@ -16,5 +26,7 @@ template <>
 struct Procedure<HeartbeatRequestT> : ProcedureIs<Method::heartbeat, HeartbeatReplyT> {};
 template <>
 struct Procedure<StatusRequestT> : ProcedureIs<Method::status, StatusReplyT> {};
+template <>
+struct Procedure<NodeRequestT> : ProcedureIs<Method::node, EmptyT> {};
 
 }  // namespace spate::wire
