@@ -24,9 +24,11 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # GCC 12 reports -Wrestrict inside std::string's own code, and designated initializers leave
-# fields to their defaults on purpose.
+# fields to their defaults on purpose. In a unity build, GCC takes every source for a header, where
+# a field from an unnamed namespace would be a mistake.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections
-                    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${SPATE_WERROR}>:-Werror>)
+                    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-subobject-linkage>"
+                    $<$<BOOL:${SPATE_WERROR}>:-Werror>)
 add_link_options(-Wl,--as-needed -Wl,--gc-sections)
 if(SPATE_SANITIZE)
   # GCC warns of the fences in Asio's headers, which ThreadSanitizer does not model.
@@ -37,9 +39,7 @@ endif()
 
 include(cmake/Dependencies.cmake)
 add_subdirectory(src)
-if(EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
 add_subdirectory(examples)
-endif()
 if(SPATE_TESTS)
   enable_testing()
   add_subdirectory(tests)

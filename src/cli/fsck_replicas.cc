@@ -12,7 +12,7 @@ constexpr Duration list_timeout = 5s;
 constexpr Duration verify_timeout = 30s;
 // Long enough for the manager to take a dead disk out of its chains.
 constexpr Duration patience = 2 * wire::failure_timeout;
-constexpr Duration retry_delay = 200ms;
+constexpr Duration replica_retry_delay = 200ms;
 
 }  // namespace
 
@@ -51,7 +51,7 @@ void Replicas::adopt(const cluster::Routing& routing) {
 }
 
 Result<> Replicas::refresh() {
-  std::this_thread::sleep_for(retry_delay);
+  std::this_thread::sleep_for(replica_retry_delay);
   adopt(*SPATE_TRY(cluster_.fetch_routing()));
   return {};
 }

@@ -13,7 +13,7 @@
 namespace spate::cli {
 namespace {
 
-constexpr Duration patience = 30s;
+constexpr Duration stop_patience = 30s;
 
 Result<> signal_process(const DataFolder& folder, const std::string& name, int number) {
   const std::optional<pid_t> pid = SPATE_TRY(folder.find_process(name));
@@ -23,7 +23,7 @@ Result<> signal_process(const DataFolder& folder, const std::string& name, int n
 
 // Whether the process ended in time.
 Result<bool> await_end(const DataFolder& folder, const std::string& name) {
-  const TimePoint deadline = std::chrono::steady_clock::now() + patience;
+  const TimePoint deadline = std::chrono::steady_clock::now() + stop_patience;
   const std::optional<pid_t> pid = SPATE_TRY(folder.find_process(name));
   while (SPATE_TRY(folder.find_process(name))) {
     if (std::chrono::steady_clock::now() > deadline) return false;
@@ -36,7 +36,7 @@ Result<bool> await_end(const DataFolder& folder, const std::string& name) {
 Result<> await_end_or_kill(const DataFolder& folder, const std::string& name) {
   if (SPATE_TRY(await_end(folder, name))) return {};
   report(fmt::format("{} did not stop within {} s, so it is killed; see {}", name,
-                     to_seconds(patience), folder.log_file(name)));
+                     to_seconds(stop_patience), folder.log_file(name)));
   SPATE_TRY(signal_process(folder, name, SIGKILL));
   if (SPATE_TRY(await_end(folder, name))) return {};
   return fail(EBUSY, "{} does not end even when killed; is its disk stuck?", name);

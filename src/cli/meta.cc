@@ -18,7 +18,7 @@ Result<std::string> default_key_file() {
   return client::key_file(folder);
 }
 
-Result<> serve(server::MetaOptions options, const AnnounceReady& announce_ready) {
+Result<> run_meta(server::MetaOptions options, const AnnounceReady& announce_ready) {
   if (options.key_file.empty()) options.key_file = SPATE_TRY(default_key_file());
   const StopSignals signals;
   const auto server = SPATE_TRY(server::MetaServer::start(options));
@@ -50,7 +50,7 @@ void add_meta(Program& program) {
                  "Form the first chains when this many storage nodes have joined");
   command.option("--advertise", as_host(options.advertise_host),
                  "The host that others reach it by (default: that of --listen)");
-  command.on_run([&options] { return run_daemon(std::bind_front(serve, options)); });
+  command.on_run([&options] { return run_daemon(std::bind_front(run_meta, options)); });
 }
 
 }  // namespace spate::cli

@@ -25,7 +25,7 @@ std::string cluster_text(const client::Options& options) {
   return fmt::format("{}", fmt::join(options.meta_addresses, ","));
 }
 
-Result<> serve(const MountFlags& flags, const AnnounceReady& announce_ready) {
+Result<> run_mount(const MountFlags& flags, const AnnounceReady& announce_ready) {
   SPATE_TRY(fuse::check_available());
   client::Options options = SPATE_TRY(flags.cluster.options());
   options.memory_bytes = flags.memory_bytes;
@@ -72,7 +72,7 @@ void add_mount(Program& program) {
   command.option("--log-file", as_text(flags.log_file, "FILE"),
                  "Where a detached mount logs (default: nowhere)");
   command.on_run([&flags] {
-    return flags.detach ? detach(flags) : run_daemon(std::bind_front(serve, std::cref(flags)));
+    return flags.detach ? detach(flags) : run_daemon(std::bind_front(run_mount, std::cref(flags)));
   });
 }
 

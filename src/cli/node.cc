@@ -12,7 +12,7 @@
 namespace spate::cli {
 namespace {
 
-constexpr Duration poll_interval = 200ms;
+constexpr Duration drain_poll_interval = 200ms;
 constexpr Duration progress_interval = 3s;
 
 struct NodeFlags {
@@ -89,7 +89,7 @@ Result<> await_departure(client::Client& client, const wire::NodeRequestT& reque
                          cluster::count_of(node.chains, "chain"), work_left(recovery),
                          recovery.stuck_chains > 0 ? ", and needs more room or another node" : ""));
     }
-    std::this_thread::sleep_for(poll_interval);
+    std::this_thread::sleep_for(drain_poll_interval);
   }
 }
 

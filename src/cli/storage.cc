@@ -23,7 +23,7 @@ Value as_interval(Duration& into) {
           }};
 }
 
-Result<> serve(const StorageFlags& flags, const AnnounceReady& announce_ready) {
+Result<> run_storage(const StorageFlags& flags, const AnnounceReady& announce_ready) {
   const client::Options found = SPATE_TRY(flags.cluster.options());
   server::StorageOptions options = flags.options;
   options.meta_addresses = found.meta_addresses;
@@ -67,7 +67,7 @@ void add_storage(Program& program) {
   command.option("--scrub-interval", as_interval(background.scrub_interval),
                  "The pause between scrubs of a disk, or 'off' (default: 24h)");
   command.toggle("--no-io-uring", flags.no_io_uring, "Use threads for disk I/O");
-  command.on_run([&flags] { return run_daemon(std::bind_front(serve, std::cref(flags))); });
+  command.on_run([&flags] { return run_daemon(std::bind_front(run_storage, std::cref(flags))); });
 }
 
 }  // namespace spate::cli

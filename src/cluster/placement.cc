@@ -15,7 +15,7 @@ namespace {
 // How many chains something is in, at each position.
 using PositionCounts = std::array<uint32_t, wire::max_replicas>;
 
-struct Disk {
+struct DiskTally {
   DiskId id{};
   size_t node = 0;
   uint32_t chains = 0;
@@ -24,10 +24,10 @@ struct Disk {
   std::unordered_map<DiskId, uint32_t> shared_with_disk;
 };
 
-struct Node {
+struct NodeTally {
   NodeId id{};
   size_t rack = 0;
-  std::vector<Disk> disks;
+  std::vector<DiskTally> disks;
   uint32_t chains = 0;
   uint32_t wanted = 0;  // The memberships that its disks still lack.
   PositionCounts positions{};
@@ -40,7 +40,7 @@ class Planner {
   explicit Planner(std::span<const PlacementNode> nodes) : nodes_(nodes.size()) {
     const std::vector<uint32_t> zeros(nodes.size());
     for (size_t i = 0; i < nodes.size(); ++i) {
-      Node& node = nodes_[i];
+      NodeTally& node = nodes_[i];
       node.id = nodes[i].id;
       const auto first_in_rack = std::ranges::find(nodes, nodes[i].rack, &PlacementNode::rack);
       node.rack = nodes[i].rack.empty() ? i : static_cast<size_t>(first_in_rack - nodes.begin());
@@ -49,22 +49,22 @@ class Planner {
       for (const DiskId id : nodes[i].disks) {
         node.disks.push_back({.id = id, .node = i, .shared_with_node = zeros});
       }
-      for (Disk& disk : node.disks) disks_[disk.id] = &disk;
+      for (DiskTally& disk : node.disks) disks_[disk.id] = &disk;
     }
   }
 
   void count(const Members& members) {
-    std::vector<Disk*> known;
+    std::vector<DiskTally*> known;
     for (size_t position = 0; position < members.size(); ++position) {
-      Disk& disk = *known.emplace_back(disks_.at(members[position].disk()));
-      Node& node = nodes_[disk.node];
+      DiskTally& disk = *known.emplace_back(disks_.at(members[position].disk()));
+      NodeTally& node = nodes_[disk.node];
       if (disk.chains++ < chains_per_disk) --node.wanted;
       ++node.chains;
       ++disk.positions[position];
       ++node.positions[position];
     }
-    for (Disk* disk : known) {
-      for (const Disk* partner : known) {
+    for (DiskTally* disk : known) {
+      for (const DiskTally* partner : known) {
         ++disk->shared_with_disk[partner->id];
         ++disk->shared_with_node[partner->node];
         ++nodes_[disk->node].shared_with_node[partner->node];
@@ -75,17 +75,17 @@ class Planner {
   // Empty once every disk has its chains.
   Members next_chain(uint32_t replicas) const {
     // The neediest node goes first, or a large one would be left at the end without partners.
-    const auto neediest = std::ranges::max_element(nodes_, {}, &Node::wanted);
+    const auto neediest = std::ranges::max_element(nodes_, {}, &NodeTally::wanted);
     if (neediest->wanted == 0) return {};
     std::vector<size_t> nodes{static_cast<size_t>(neediest - nodes_.begin())};
     while (nodes.size() < replicas) nodes.push_back(choose_partner(nodes));
 
-    std::vector<const Disk*> disks;
+    std::vector<const DiskTally*> disks;
     disks.reserve(replicas);
     for (const size_t node : nodes) disks.push_back(&choose_disk(nodes_[node], nodes, disks));
 
     Members members;
-    for (const Disk* disk : choose_order(disks)) {
+    for (const DiskTally* disk : choose_order(disks)) {
       members.emplace_back(disk->id, nodes_[disk->node].id, wire::ReplicaState::serving);
     }
     return members;
@@ -98,7 +98,7 @@ class Planner {
     size_t best = 0;
     std::tuple best_cost(SIZE_MAX, true, 0.0);
     for (size_t i = 0; i < nodes_.size(); ++i) {
-      const Node& node = nodes_[i];
+      const NodeTally& node = nodes_[i];
       uint32_t count = node.chains;
       size_t rack_clashes = 0;
       bool taken = false;
@@ -117,16 +117,16 @@ class Planner {
   }
 
   // The least loaded disk; of those, the one that has met these partners least.
-  static const Disk& choose_disk(const Node& node, const std::vector<size_t>& nodes,
-                                 const std::vector<const Disk*>& chosen) {
-    const uint32_t fewest = std::ranges::min_element(node.disks, {}, &Disk::chains)->chains;
-    const Disk* best = nullptr;
+  static const DiskTally& choose_disk(const NodeTally& node, const std::vector<size_t>& nodes,
+                                      const std::vector<const DiskTally*>& chosen) {
+    const uint32_t fewest = std::ranges::min_element(node.disks, {}, &DiskTally::chains)->chains;
+    const DiskTally* best = nullptr;
     uint32_t best_meetings = 0;
-    for (const Disk& disk : node.disks) {
+    for (const DiskTally& disk : node.disks) {
       if (disk.chains > fewest) continue;
       uint32_t meetings = 0;
       for (const size_t other : nodes) meetings += disk.shared_with_node[other];
-      for (const Disk* other : chosen) {
+      for (const DiskTally* other : chosen) {
         const auto found = other->shared_with_disk.find(disk.id);
         if (found != other->shared_with_disk.end()) meetings += found->second;
       }
@@ -139,9 +139,9 @@ class Planner {
   }
 
   // The order that puts each disk and node where it has stood least often.
-  std::vector<const Disk*> choose_order(std::vector<const Disk*> disks) const {
-    std::ranges::sort(disks, {}, &Disk::node);
-    std::vector<const Disk*> best;
+  std::vector<const DiskTally*> choose_order(std::vector<const DiskTally*> disks) const {
+    std::ranges::sort(disks, {}, &DiskTally::node);
+    std::vector<const DiskTally*> best;
     uint32_t best_cost = std::numeric_limits<uint32_t>::max();
     do {
       uint32_t cost = 0;
@@ -149,12 +149,12 @@ class Planner {
         cost += disks[i]->positions[i] + nodes_[disks[i]->node].positions[i];
       }
       if (cost < best_cost) std::tie(best, best_cost) = std::tie(disks, cost);
-    } while (std::ranges::next_permutation(disks, {}, &Disk::node).found);
+    } while (std::ranges::next_permutation(disks, {}, &DiskTally::node).found);
     return best;
   }
 
-  std::vector<Node> nodes_;
-  std::unordered_map<DiskId, Disk*> disks_;
+  std::vector<NodeTally> nodes_;
+  std::unordered_map<DiskId, DiskTally*> disks_;
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ using Kind = Operation::Kind;
 
 constexpr size_t max_search_states = 3'000'000;
 
-struct State {
+struct ChunkModel {
   Cells cells{};
   uint64_t epoch = 0;
 
@@ -30,7 +30,7 @@ struct State {
 };
 
 // Nothing if the operation cannot happen in that state.
-std::optional<State> apply(State state, const Operation& operation) {
+std::optional<ChunkModel> apply(ChunkModel state, const Operation& operation) {
   const auto first = state.cells.begin() + operation.first;
   const auto limit = state.cells.begin() + operation.limit;
   switch (operation.kind) {
@@ -68,7 +68,7 @@ class Search {
 
  private:
   // `oldest` is at or before the first operation not placed, and `placed_hash` names those placed.
-  bool extend(const State& state, size_t oldest, uint64_t placed_hash) {
+  bool extend(const ChunkModel& state, size_t oldest, uint64_t placed_hash) {
     while (oldest < ended_.size() && placed_[oldest]) ++oldest;
     if (oldest == ended_.size()) return true;
     furthest_ = std::max(furthest_, oldest);
@@ -84,7 +84,7 @@ class Search {
       candidates.push_back(i);
       horizon = std::min(horizon, ended_[i].end);
     }
-    const auto place = [&](size_t i, const State& next) {
+    const auto place = [&](size_t i, const ChunkModel& next) {
       placed_[i] = true;
       const bool found = extend(next, oldest, placed_hash ^ mix64(i + 1));
       placed_[i] = false;
@@ -97,7 +97,7 @@ class Search {
     }
     std::ranges::sort(candidates, {}, [&](size_t i) { return ended_[i].end; });
     for (const size_t i : candidates) {
-      const std::optional<State> next = apply(state, ended_[i]);
+      const std::optional<ChunkModel> next = apply(state, ended_[i]);
       if (next && place(i, *next)) return true;
     }
 
@@ -106,7 +106,7 @@ class Search {
       const Operation& change = unended_[i];
       const bool leaves_hole = change.first > 0 && state.cells[change.first - 1] == absent_cell;
       if (used_.contains(i) || (change.kind == Kind::write && !leaves_hole)) continue;
-      const std::optional<State> next = apply(state, change);
+      const std::optional<ChunkModel> next = apply(state, change);
       if (!next) continue;
       used_.insert(i);
       const bool found = extend(*next, oldest, placed_hash ^ mix64(~i));
