@@ -87,7 +87,9 @@ int spate_rename(spate_client* client, const char* from, const char* to, uint32_
     SPATE_TRY(check_flags(flags, SPATE_NO_REPLACE));
     const client::Location source = SPATE_TRY(locate(from));
     const client::Location target = SPATE_TRY(locate(to));
-    return held->library->rename(held->caller, source, target, (flags & SPATE_NO_REPLACE) != 0);
+    const auto how =
+        (flags & SPATE_NO_REPLACE) != 0 ? client::Rename::no_replace : client::Rename::replace;
+    return held->library->rename(held->caller, source, target, how);
   });
 }
 

@@ -83,8 +83,9 @@ struct Client::Parts : Context {
     return file;
   }
 
-  Result<wire::InodeT> make(wire::MakeRequestT request) {
-    return std::move(*SPATE_TRY(session.change(request)).inode);
+  template <class Request>
+  Result<wire::InodeT> change_inode(Request request) {
+    return as_seen_here(std::move(*SPATE_TRY(session.change(request)).inode));
   }
 
   Result<> remove(const wire::CallerT& caller, Location location, bool directory) {
@@ -126,8 +127,7 @@ Result<wire::ListReplyT> Client::list(const wire::CallerT& caller, InodeId direc
 Result<wire::InodeT> Client::change(const wire::CallerT& caller, Location location,
                                     wire::ChangeRequestT changes) {
   SPATE_TRY(parts_->flush_if_open(location));
-  auto request = request_for(caller, std::move(location), std::move(changes));
-  return parts_->as_seen_here(std::move(*SPATE_TRY(parts_->session.change(request)).inode));
+  return parts_->change_inode(request_for(caller, std::move(location), std::move(changes)));
 }
 
 Result<wire::InodeT> Client::make_directory(const wire::CallerT& caller, Location location,
@@ -135,7 +135,7 @@ Result<wire::InodeT> Client::make_directory(const wire::CallerT& caller, Locatio
   auto request = request_for<wire::MakeRequestT>(caller, std::move(location));
   request.kind = wire::FileKind::directory;
   request.mode = mode;
-  return parts_->make(std::move(request));
+  return parts_->change_inode(std::move(request));
 }
 
 Result<wire::InodeT> Client::make_symlink(const wire::CallerT& caller, Location location,
@@ -144,7 +144,23 @@ Result<wire::InodeT> Client::make_symlink(const wire::CallerT& caller, Location 
   request.kind = wire::FileKind::symlink;
   request.mode = 0777;
   request.symlink_target = std::move(target);
-  return parts_->make(std::move(request));
+  return parts_->change_inode(std::move(request));
+}
+
+Result<wire::InodeT> Client::make_special(const wire::CallerT& caller, Location location,
+                                          wire::FileKind kind, uint32_t mode, uint64_t device) {
+  auto request = request_for<wire::MakeRequestT>(caller, std::move(location));
+  request.kind = kind;
+  request.mode = mode;
+  request.device = device;
+  return parts_->change_inode(std::move(request));
+}
+
+Result<wire::InodeT> Client::link(const wire::CallerT& caller, Location from, Location to) {
+  auto request = request_for<wire::LinkRequestT>(caller, std::move(from));
+  request.new_at = to.at;
+  request.new_path = std::move(to.path);
+  return parts_->change_inode(std::move(request));
 }
 
 Result<> Client::unlink(const wire::CallerT& caller, Location location) {
@@ -155,14 +171,83 @@ Result<> Client::remove_directory(const wire::CallerT& caller, Location location
   return parts_->remove(caller, std::move(location), true);
 }
 
-Result<> Client::rename(const wire::CallerT& caller, Location from, Location to, bool no_replace) {
-  auto request = request_for<wire::RenameRequestT>(caller, std::move(from));
-  request.new_at = to.at;
-  request.new_path = std::move(to.path);
-  request.no_replace = no_replace;
+Result<> Client::detach(const wire::CallerT& caller, Location location) {
+  auto request = request_for<wire::DetachRequestT>(caller, std::move(location));
   SPATE_TRY(parts_->session.change(request));
   return {};
 }
+
+Result<> Client::rename(const wire::CallerT& caller, Location from, Location to, Rename how) {
+  auto request = request_for<wire::RenameRequestT>(caller, std::move(from));
+  request.new_at = to.at;
+  request.new_path = std::move(to.path);
+  request.no_replace = how == Rename::no_replace;
+  request.exchange = how == Rename::exchange;
+  SPATE_TRY(parts_->session.change(request));
+  return {};
+}
+
+Result<std::string> Client::get_attribute(const wire::CallerT& caller, Location location,
+                                          std::string name) {
+  auto request = request_for<wire::GetAttributeRequestT>(caller, std::move(location));
+  request.name = std::move(name);
+  return SPATE_TRY(parts_->session.call_and_wait(request)).value;
+}
+
+Result<std::string> Client::list_attributes(const wire::CallerT& caller, Location location) {
+  auto request = request_for<wire::GetAttributeRequestT>(caller, std::move(location));
+  request.list = true;
+  return SPATE_TRY(parts_->session.call_and_wait(request)).value;
+}
+
+Result<wire::InodeT> Client::set_attribute(const wire::CallerT& caller, Location location,
+                                           wire::AttributeChange change, std::string name,
+                                           std::string value) {
+  auto request = request_for<wire::SetAttributeRequestT>(caller, std::move(location));
+  request.change = change;
+  request.name = std::move(name);
+  request.value = std::move(value);
+  return parts_->change_inode(std::move(request));
+}
+
+Result<wire::InodeT> Client::set_layout(const wire::CallerT& caller, Location location,
+                                        LayoutChange change) {
+  auto request = request_for<wire::SetLayoutRequestT>(caller, std::move(location));
+  if (change.replicas != 0) {
+    // A table is there for good, so none is made for a request that would be refused anyway.
+    SPATE_TRY(parts_->session.change(request));
+    const wire::TableRequestT table{.replicas = change.replicas};
+    request.chain_table =
+        SPATE_TRY(parts_->session.call_and_wait(table, io::Lane::control)).chain_table;
+  }
+  request.chunk_bytes = change.chunk_bytes;
+  request.stripe_width = change.stripe_width;
+  return parts_->change_inode(std::move(request));
+}
+
+Result<uint32_t> Client::replicas_of(const wire::Layout& layout) {
+  SPATE_TRY(parts_->session.fetch_routing());
+  const cluster::RoutingPtr routing = parts_->session.routing();
+  const wire::ChainTableT* table = routing->table(layout.chain_table());
+  if (table == nullptr) return fail(EAGAIN, "too few storage nodes have joined to form a chain");
+  return table->replicas;
+}
+
+Result<> Client::set_quota(const wire::CallerT& caller, Location location,
+                           wire::SetQuotaRequestT limits) {
+  auto request = request_for(caller, std::move(location), std::move(limits));
+  SPATE_TRY(parts_->session.change(request));
+  return {};
+}
+
+Result<wire::UsageReplyT> Client::usage(const wire::CallerT& caller, Location location) {
+  return parts_->session.call_and_wait(
+      request_for<wire::UsageRequestT>(caller, std::move(location)));
+}
+
+std::shared_ptr<File> Client::find_open(InodeId inode) const { return parts_->files.find(inode); }
+
+Locks& Client::locks() { return parts_->locks; }
 
 Result<std::shared_ptr<File>> Client::open(const wire::CallerT& caller, Location location,
                                            OpenOptions options) {

@@ -28,12 +28,23 @@ struct OpenOptions {
   uint32_t mode = 0644;
 };
 
+enum class Rename { replace, no_replace, exchange };
+
+// For what is made in a directory. Zero leaves a field as it is.
+struct LayoutChange {
+  uint32_t chunk_bytes = 0;
+  uint32_t stripe_width = 0;
+  uint32_t replicas = 0;
+};
+
 struct FileRead {
   File* file = nullptr;
   uint64_t offset = 0;
   Buffer into;
   Callback<size_t> done;
 };
+
+class Locks;
 
 // This process's user and groups.
 wire::CallerT this_process();
@@ -58,14 +69,41 @@ class Client {
                                       uint32_t mode);
   Result<wire::InodeT> make_symlink(const wire::CallerT& caller, Location location,
                                     std::string target);
+  // A FIFO, a socket or a device.
+  Result<wire::InodeT> make_special(const wire::CallerT& caller, Location location,
+                                    wire::FileKind kind, uint32_t mode, uint64_t device);
+  Result<wire::InodeT> link(const wire::CallerT& caller, Location from, Location to);
   Result<> unlink(const wire::CallerT& caller, Location location);
   Result<> remove_directory(const wire::CallerT& caller, Location location);
-  Result<> rename(const wire::CallerT& caller, Location from, Location to, bool no_replace);
+  // See wire::DetachRequest.
+  Result<> detach(const wire::CallerT& caller, Location location);
+  Result<> rename(const wire::CallerT& caller, Location from, Location to, Rename how);
+
+  // Extended attributes. These do not follow a symlink in the last position.
+  Result<std::string> get_attribute(const wire::CallerT& caller, Location location,
+                                    std::string name);
+  // Each name has a NUL after it.
+  Result<std::string> list_attributes(const wire::CallerT& caller, Location location);
+  Result<wire::InodeT> set_attribute(const wire::CallerT& caller, Location location,
+                                     wire::AttributeChange change, std::string name,
+                                     std::string value);
+
+  // These follow symlinks.
+  Result<wire::InodeT> set_layout(const wire::CallerT& caller, Location location,
+                                  LayoutChange change);
+  Result<uint32_t> replicas_of(const wire::Layout& layout);
+  // `limits` gives the limits to set; its other fields are filled in here.
+  Result<> set_quota(const wire::CallerT& caller, Location location, wire::SetQuotaRequestT limits);
+  Result<wire::UsageReplyT> usage(const wire::CallerT& caller, Location location);
 
   // Follows symlinks. Everyone who has an inode open through this client shares one File, so the
   // caller must itself keep to the access that it asked for.
   Result<std::shared_ptr<File>> open(const wire::CallerT& caller, Location location,
                                      OpenOptions options);
+
+  // Null if the inode is not open here.
+  std::shared_ptr<File> find_open(InodeId inode) const;
+  Locks& locks();
 
   // File::read() for many ranges of any files, sent as one batch to each storage node.
   void read_many(std::vector<FileRead> reads);

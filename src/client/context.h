@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/data_path.h"
+#include "client/locks.h"
 #include "client/memory_budget.h"
 #include "client/session.h"
 
@@ -11,7 +12,8 @@ struct Context {
   Context(const Options& options, const io::ClusterKey& key)
       : memory(options.memory_bytes),
         session(options, key, files),
-        data(options, key, session.id(), session) {}
+        data(options, key, session.id(), session),
+        locks(session) {}
 
   // Each side's threads post to the other's, so all stop before either goes.
   ~Context() {
@@ -23,6 +25,7 @@ struct Context {
   FileTable files;
   Session session;
   DataPath data;
+  Locks locks;
 };
 
 }  // namespace spate::client

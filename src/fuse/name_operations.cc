@@ -106,8 +106,10 @@ void on_rmdir(fuse_req_t request, fuse_ino_t parent, const char* name) {
 void on_rename(fuse_req_t request, fuse_ino_t parent, const char* name, fuse_ino_t new_parent,
                const char* new_name, unsigned flags) {
   if ((flags & ~RENAME_NOREPLACE) != 0) return reply_error(request, {EINVAL});
-  reply_status(request, client_of(request).rename(caller_of(request), {InodeId{parent}, name},
-                                                  {InodeId{new_parent}, new_name}, flags != 0));
+  reply_status(request,
+               client_of(request).rename(
+                   caller_of(request), {InodeId{parent}, name}, {InodeId{new_parent}, new_name},
+                   flags != 0 ? client::Rename::no_replace : client::Rename::replace));
 }
 
 void on_statfs(fuse_req_t request, fuse_ino_t) {

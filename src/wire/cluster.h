@@ -21,6 +21,8 @@ inline constexpr Duration node_lease = 2500ms;
 inline constexpr Duration failure_timeout = 3s;
 
 template <>
+struct Procedure<TableRequestT> : ProcedureIs<Method::table, TableReplyT> {};
+template <>
 struct Procedure<RoutingRequestT> : ProcedureIs<Method::routing, RoutingReplyT> {};
 template <>
 struct Procedure<HeartbeatRequestT> : ProcedureIs<Method::heartbeat, HeartbeatReplyT> {};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/units.h"
+#include "wire/lease.h"
 #include "wire/meta_generated.h"
 #include "wire/method.h"
 
@@ -9,14 +10,15 @@ namespace spate::wire {
 
 inline constexpr size_t max_name_bytes = 255;
 inline constexpr size_t max_path_bytes = 4095;
-inline constexpr size_t max_open_files = size_t{1} << 20;  // Distinct files, per client.
+inline constexpr uint32_t max_links = 65'000;  // Of one file.
+inline constexpr size_t max_attribute_name_bytes = 255;
+inline constexpr size_t max_attribute_value_bytes = 64 * kib;
+// Of one inode: the names, each with a NUL after it, and those together with the values.
+inline constexpr size_t max_attribute_list_bytes = 64 * kib;
+inline constexpr size_t max_attribute_bytes = 1 * mib;
+inline constexpr size_t max_nested_quotas = 16;
 
 inline constexpr Duration grant_lifetime = 1h;
-inline constexpr Duration lease_renewal_interval = 1s;
-inline constexpr Duration lease_lifetime = 60s;
-// An expired lease keeps its outcomes for well over the time that a client may go on resending.
-inline constexpr Duration outcome_retention = 2h;
-inline constexpr Duration max_client_deadline = 1h;
 
 template <>
 struct Procedure<StatRequestT> : ProcedureIs<Method::stat, InodeReplyT> {};
@@ -37,6 +39,20 @@ struct Procedure<ChangeRequestT> : ProcedureIs<Method::change, InodeReplyT> {};
 template <>
 struct Procedure<PublishRequestT> : ProcedureIs<Method::publish, InodeReplyT> {};
 template <>
-struct Procedure<LeaseRequestT> : ProcedureIs<Method::lease, LeaseReplyT> {};
+struct Procedure<LinkRequestT> : ProcedureIs<Method::link, InodeReplyT> {};
+template <>
+struct Procedure<AllocateRequestT> : ProcedureIs<Method::allocate, InodeReplyT> {};
+template <>
+struct Procedure<GetAttributeRequestT> : ProcedureIs<Method::get_attribute, GetAttributeReplyT> {};
+template <>
+struct Procedure<SetAttributeRequestT> : ProcedureIs<Method::set_attribute, InodeReplyT> {};
+template <>
+struct Procedure<DetachRequestT> : ProcedureIs<Method::detach, EmptyT> {};
+template <>
+struct Procedure<SetLayoutRequestT> : ProcedureIs<Method::set_layout, InodeReplyT> {};
+template <>
+struct Procedure<SetQuotaRequestT> : ProcedureIs<Method::set_quota, EmptyT> {};
+template <>
+struct Procedure<UsageRequestT> : ProcedureIs<Method::usage, UsageReplyT> {};
 
 }  // namespace spate::wire

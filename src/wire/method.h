@@ -13,6 +13,7 @@ enum class Method : uint16_t {
   heartbeat = 101,
   status = 102,
   node = 103,
+  table = 104,
 
   stat = 200,
   open = 201,
@@ -24,6 +25,15 @@ enum class Method : uint16_t {
   change = 207,
   publish = 208,
   lease = 209,
+  lock = 210,
+  link = 211,
+  allocate = 212,
+  get_attribute = 213,
+  set_attribute = 214,
+  detach = 215,
+  set_layout = 216,
+  set_quota = 217,
+  usage = 218,
 
   read = 300,
   write = 301,
@@ -33,6 +43,7 @@ enum class Method : uint16_t {
   inventory = 305,
   fetch = 306,
   verify = 307,
+  map = 308,
 
   audit = 400,
   links = 401,
