@@ -40,7 +40,7 @@ Result<wire::NodeRequestT> make_request(const NodeFlags& flags) {
   const auto& actions = wire::EnumValuesNodeAction();
   const auto* action = std::ranges::find(actions, flags.action, wire::EnumNameNodeAction);
   if (action == std::end(actions)) {
-    return fail(misuse, "'{}' is not one of list, drain, undrain, remove", flags.action);
+    return fail(misuse, "'{}' is not one of list, drain, undrain, remove, abandon", flags.action);
   }
   request.action = *action;
   const Result<uint64_t> id = parse_number(flags.node, 1, UINT32_MAX);
@@ -70,6 +70,11 @@ bool holds_data(const wire::NodeStatusT& node) {
          (node.state == wire::NodeState::up && std::ranges::any_of(node.disks, is_dropping));
 }
 
+std::string_view obstacle_to(const wire::RecoveryT& recovery) {
+  if (recovery.unavailable_chains > 0) return ", and waits for a replica that is down";
+  return recovery.stuck_chains > 0 ? ", and needs more room or another node" : "";
+}
+
 Result<> await_departure(client::Client& client, const wire::NodeRequestT& request) {
   TimePoint next_report = std::chrono::steady_clock::now() + progress_interval;
   while (true) {
@@ -87,7 +92,7 @@ Result<> await_departure(client::Client& client, const wire::NodeRequestT& reque
       const wire::RecoveryT recovery = recovery_of(status);
       report(fmt::format("node {} is still in {}; the cluster has {}{}", raw(node.id),
                          cluster::count_of(node.chains, "chain"), work_left(recovery),
-                         recovery.stuck_chains > 0 ? ", and needs more room or another node" : ""));
+                         obstacle_to(recovery)));
     }
     std::this_thread::sleep_for(drain_poll_interval);
   }
@@ -95,17 +100,21 @@ Result<> await_departure(client::Client& client, const wire::NodeRequestT& reque
 
 std::string_view outcome_of(wire::NodeAction action, bool waited) {
   if (action == wire::NodeAction::undrain) return "active";
+  if (action == wire::NodeAction::abandon) return "rid of its failed disks";
   if (action == wire::NodeAction::drain) return waited ? "drained" : "draining";
   return waited ? "removed" : "being removed";
 }
 
 Result<> run_node(const NodeFlags& flags) {
-  if (flags.force && flags.action != "remove") return fail(misuse, "--force goes with 'remove'");
+  if (flags.force && flags.action != "remove" && flags.action != "abandon") {
+    return fail(misuse, "--force goes with 'remove' or 'abandon'");
+  }
   if (flags.action == "list") return list_nodes(flags);
   const wire::NodeRequestT request = SPATE_TRY(make_request(flags));
   const std::unique_ptr<client::Client> client = SPATE_TRY(flags.cluster.connect());
   SPATE_TRY(send(*client, request, flags.force));
-  const bool waits = !flags.no_wait && request.action != wire::NodeAction::undrain;
+  const bool waits = !flags.no_wait && (request.action == wire::NodeAction::drain ||
+                                        request.action == wire::NodeAction::remove);
   if (waits) SPATE_TRY(await_departure(*client, request));
 
   const std::string_view outcome = outcome_of(request.action, waits);
@@ -119,11 +128,11 @@ Result<> run_node(const NodeFlags& flags) {
 void add_node(Program& program) {
   Command& command = program.add("node", "List, drain or remove storage nodes");
   auto& flags = command.make<NodeFlags>();
-  command.argument("ACTION", flags.action, "list, drain, undrain or remove").require();
+  command.argument("ACTION", flags.action, "list, drain, undrain, remove or abandon").require();
   command.argument("NODE", flags.node, "The node's id");
   flags.cluster.declare(command);
   command.toggle("--force", flags.force,
-                 "Remove a dead node at once, even if older replicas must take over");
+                 "Give up failed disks at once, even if data is lost with them");
   command.toggle("--no-wait", flags.no_wait, "Return without waiting for the data to move");
   command.toggle("--json", flags.json, "Print one JSON object");
   command.on_run([&flags] { return run_node(flags); });

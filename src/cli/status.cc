@@ -66,8 +66,25 @@ JsonObject to_json(const wire::RecoveryT& recovery) {
       .set("bytes_left", recovery.bytes_left)
       .set("rebalancing", recovery.rebalancing)
       .set("damaged_chunks", recovery.damaged_chunks)
-      .set("full_disks", recovery.full_disks);
+      .set("full_disks", recovery.full_disks)
+      .set("lost_chains", recovery.lost_chains);
   return object;
+}
+
+std::vector<JsonObject> to_json(const std::vector<wire::TableStatus>& tables) {
+  std::vector<JsonObject> objects;
+  for (const wire::TableStatus& table : tables) {
+    objects.emplace_back()
+        .set("id", raw(table.id()))
+        .set("replicas", table.replicas())
+        .set("min_replicas", table.min_replicas())
+        .set("chains", table.chains())
+        .set("degraded_chains", table.degraded_chains())
+        .set("lost_chains", table.lost_chains())
+        .set("used_bytes", table.used_bytes())
+        .set("free_bytes", table.free_bytes());
+  }
+  return objects;
 }
 
 JsonObject to_json(const wire::StatusReplyT& status) {
@@ -82,6 +99,7 @@ JsonObject to_json(const wire::StatusReplyT& status) {
       .set("chains", status.chains)
       .set("capacity_bytes", status.capacity_bytes)
       .set("used_bytes", status.used_bytes)
+      .set("tables", to_json(status.tables))
       .set("nodes", nodes_json(status))
       .set("counters", to_json(status.counters));
   return object;
@@ -92,6 +110,34 @@ std::string describe(const wire::DiskReportT& disk) {
   if (disk.capacity_bytes == 0) return disk.path;
   return fmt::format("{} ({} of {})", disk.path, format_size(disk.used_bytes),
                      format_size(disk.capacity_bytes));
+}
+
+template <size_t columns>
+std::string align_columns(const std::vector<std::array<std::string, columns>>& rows) {
+  std::array<size_t, columns> widths{};
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < columns; ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < columns; ++i) text += fmt::format("{:<{}}  ", row[i], widths[i]);
+    text.erase(text.find_last_not_of(' ') + 1);
+    text += '\n';
+  }
+  return text;
+}
+
+std::string to_text(const std::vector<wire::TableStatus>& tables) {
+  std::vector<std::array<std::string, 7>> rows{
+      {"REPLICAS", "MINIMUM", "CHAINS", "DEGRADED", "LOST", "USED", "FREE"}};
+  for (const wire::TableStatus& table : tables) {
+    const bool is_standard = table.id() == ChainTableId::standard;
+    rows.push_back({std::to_string(table.replicas()) + (is_standard ? " (default)" : ""),
+                    std::to_string(table.min_replicas()), std::to_string(table.chains()),
+                    std::to_string(table.degraded_chains()), std::to_string(table.lost_chains()),
+                    format_size(table.used_bytes()), format_size(table.free_bytes())});
+  }
+  return align_columns(rows);
 }
 
 std::string to_text(const wire::StatusReplyT& status) {
@@ -107,6 +153,7 @@ std::string to_text(const wire::StatusReplyT& status) {
   text += fmt::format("Files use {} of {} (replicas: {}, chains: {})\n\n",
                       format_size(status.used_bytes), format_size(status.capacity_bytes),
                       status.replicas, status.chains);
+  if (status.tables.size() > 1) text += to_text(status.tables) + "\n";
   return text + nodes_table(status);
 }
 
@@ -141,17 +188,7 @@ std::string nodes_table(const wire::StatusReplyT& status) {
       rows.back().back() = printable(describe(*disk));
     }
   }
-  std::array<size_t, std::tuple_size_v<Row>> widths{};
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("{:<{}}  ", row[i], widths[i]);
-    text.erase(text.find_last_not_of(' ') + 1);
-    text += '\n';
-  }
-  return text;
+  return align_columns(rows);
 }
 
 wire::RecoveryT recovery_of(const wire::StatusReplyT& status) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 namespace spate::cluster {
 namespace {
@@ -11,6 +12,8 @@ using Account = Ledger::Account;
 // The band reaches this far to either side of the mean.
 constexpr double band_fraction = 0.04;
 constexpr double min_band_bytes = mib;
+// While the mean is below this, the band is this wide: so little data is not worth moving.
+constexpr double trivial_bytes = 16 * mib;
 // In bands: the gap between two disks that starts a move, and the least that the move must close.
 constexpr double trigger_bands = 2.5;
 constexpr double min_gain_bands = 0.5;
@@ -24,10 +27,16 @@ constexpr double halving_meetings = 16;
 constexpr size_t sampled_targets = 16;
 constexpr int max_passes = 8;
 
-enum class Measure { bytes, chains };
+// The table whose chains are counted; none to go by bytes.
+using Measure = std::optional<ChainTableId>;
 // Moves from above the mean to below it go first, so that nothing is moved twice. The others are
 // for when racks or unequal nodes keep some disks from ever reaching the mean.
 enum class Reach { across_mean, anywhere };
+
+double band_around(double mean_bytes) {
+  if (mean_bytes < trivial_bytes) return trivial_bytes;
+  return std::max(band_fraction * mean_bytes, min_band_bytes);
+}
 
 class Balancer {
  public:
@@ -36,7 +45,7 @@ class Balancer {
         options_(options),
         measure_(measure),
         reach_(reach),
-        band_bytes_(std::max(band_fraction * ledger.mean_bytes(), min_band_bytes)) {}
+        band_bytes_(band_around(ledger.mean_bytes())) {}
 
   // Whether there is anything to do, now or when a turn comes free.
   bool run() {
@@ -46,15 +55,15 @@ class Balancer {
   }
 
  private:
-  bool by_bytes() const { return measure_ == Measure::bytes; }
+  bool by_bytes() const { return !measure_; }
 
   double level(const Account* account) const {
-    const double load = by_bytes() ? account->bytes : static_cast<double>(account->chains.size());
+    const double load = measure_ ? account->chains_in(*measure_) : account->bytes;
     return load / account->weight;
   }
 
   bool is_uneven(const Account* source, const Account* target) const {
-    const double mean = by_bytes() ? ledger_.mean_bytes() : ledger_.mean_chains();
+    const double mean = measure_ ? ledger_.mean_chains(*measure_) : ledger_.mean_bytes();
     if (reach_ == Reach::across_mean && (level(source) <= mean || level(target) >= mean)) {
       return false;
     }
@@ -107,6 +116,7 @@ class Balancer {
 
   // Zero for a move that should not be made.
   double gain_of(const Chain& chain, const Account& source, const Account& target) const {
+    if (measure_ && measure_ != chain.record.chain_table) return 0;
     const auto bytes = static_cast<double>(chain.bytes);
     const double gap = level(&source) - level(&target);
     const double step = (by_bytes() ? bytes : 1) * (1 / source.weight + 1 / target.weight);
@@ -142,7 +152,9 @@ class Balancer {
 }  // namespace
 
 void balance(Ledger& ledger, const PlanOptions& options) {
-  for (const Measure measure : {Measure::bytes, Measure::chains}) {
+  std::vector<Measure> measures{std::nullopt};
+  for (const auto& [id, table] : ledger.state().tables) measures.emplace_back(id);
+  for (const Measure measure : measures) {
     for (const Reach reach : {Reach::across_mean, Reach::anywhere}) {
       if (Balancer(ledger, options, measure, reach).run()) return;
     }

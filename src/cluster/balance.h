@@ -1,5 +1,6 @@
-// Levels the disks: first their bytes, and then, by moving light chains, their counts of chains,
-// so that what is written later is level too. Both are taken in proportion to capacity.
+// Levels the disks: first their bytes, and then, by moving light chains, their counts of each
+// table's chains, so that what is written later is level too. Both are taken in proportion to
+// capacity.
 //
 // It ends. Call the amount by which disks lie outside a band around the mean their strain. A move
 // for bytes lowers the strain. A move for counts does not raise it, and narrows the counts. And a

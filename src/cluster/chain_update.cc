@@ -1,6 +1,7 @@
 #include "cluster/chain_update.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/check.h"
 #include "base/units.h"
@@ -74,13 +75,17 @@ void recall_leaving(ChainRecordT& chain) {
   }
 }
 
-// Requires that all members serve, and that there is one too many.
-ChainMember& choose_leaver(ChainRecordT& chain) {
-  for (ChainMember& member : chain.members) {
-    if (std::ranges::count(chain.members, member.node(), &ChainMember::node) > 1) return member;
-  }
-  const auto outgoing = std::ranges::find(chain.members, chain.outgoing, &ChainMember::disk);
-  return outgoing != chain.members.end() ? *outgoing : chain.members.back();
+// The first of two on one node; else the outgoing member; else one that is draining; else the last.
+// Requires that too many serve.
+ChainMember& choose_leaver(ChainRecordT& chain, const FactsOf& facts) {
+  const auto rank = [&](const ChainMember& member) {
+    const auto is_beside = [&](const ChainMember& other) {
+      return &other > &member && other.state() == serving && other.node() == member.node();
+    };
+    return std::tuple(member.state() == serving, std::ranges::any_of(chain.members, is_beside),
+                      member.disk() == chain.outgoing, facts(member).draining, &member);
+  };
+  return *std::ranges::max_element(chain.members, {}, rank);
 }
 
 // For a whole chain. Nothing is let go while it is in doubt whether those that stay are alive.
@@ -94,7 +99,7 @@ void shed_surplus(ChainRecordT& chain, uint32_t replicas, const FactsOf& facts) 
     return member.state() == offline || (member.state() == leaving && facts(member).informed);
   });
   if (std::ranges::count(chain.members, serving, &ChainMember::state) > replicas) {
-    choose_leaver(chain).mutate_state(leaving);
+    choose_leaver(chain, facts).mutate_state(leaving);
   }
 }
 

@@ -23,6 +23,8 @@ struct MemberFacts {
   bool steady = false;
   // It acts on the chain's current version.
   bool informed = false;
+  // Its node is to be emptied.
+  bool draining = false;
   // Of a syncing member: it has every committed version; and, it should not go on.
   bool caught_up = false;
   bool unfit = false;
@@ -65,7 +67,7 @@ bool is_former(const wire::ChainRecordT& chain, DiskId disk);
 // Two replicas on one node, as in a move between its disks, count as one copy.
 uint32_t count_nodes(std::span<const wire::ChainMember> members,
                      const std::function<bool(const wire::ChainMember&)>& counts);
-// A chain is whole when this reaches the cluster's replicas.
+// A chain is whole when this reaches its table's replicas.
 uint32_t serving_nodes(const wire::ChainRecordT& chain);
 
 }  // namespace spate::cluster

@@ -30,14 +30,25 @@ double steady_weight(double capacity, double median) {
 
 }  // namespace
 
+void Ledger::Account::add(const Chain& chain) {
+  chains.push_back(&chain);
+  ++table_chains.at(raw(chain.record.chain_table));
+  bytes += static_cast<double>(chain.bytes);
+}
+
+void Ledger::Account::remove(const Chain& chain) {
+  std::erase(chains, &chain);
+  --table_chains.at(raw(chain.record.chain_table));
+  bytes -= static_cast<double>(chain.bytes);
+}
+
 Ledger::Ledger(const State& state) : state_(state) {
   open_accounts();
   for (const auto& [id, chain] : state.chains) {
     for (const wire::ChainMember& member : chain.record.members) {
       if (member.state() == leaving || member.disk() == chain.record.outgoing) continue;
       Account& account = accounts_.at(member.disk());
-      account.chains.push_back(&chain);
-      account.bytes += static_cast<double>(chain.bytes);
+      account.add(chain);
       if (member.state() == syncing) enter_sync(chain, account);
     }
   }
@@ -77,10 +88,10 @@ void Ledger::weigh_usable() {
     accounts_.at(account->id).weight = weight;
     total_weight += weight;
     mean_bytes_ += account->bytes;
-    mean_chains_ += static_cast<double>(account->chains.size());
+    for (size_t i = 0; i < table_id_limit; ++i) mean_chains_[i] += account->table_chains[i];
   }
   mean_bytes_ /= total_weight;
-  mean_chains_ /= total_weight;
+  for (double& mean : mean_chains_) mean /= total_weight;
 }
 
 void Ledger::enter_sync(const Chain& chain, Account& target) {
@@ -132,15 +143,8 @@ bool Ledger::source_has_turn(const Chain& chain) const {
 void Ledger::add_move(const Chain& chain, const Account& target, DiskId outgoing) {
   Account& to = accounts_.at(target.id);
   enter_sync(chain, to);
-  if (find_member(chain.record, target.id) == nullptr) {
-    to.chains.push_back(&chain);
-    to.bytes += static_cast<double>(chain.bytes);
-  }
-  if (outgoing != DiskId::none) {
-    Account& from = accounts_.at(outgoing);
-    std::erase(from.chains, &chain);
-    from.bytes -= static_cast<double>(chain.bytes);
-  }
+  if (find_member(chain.record, target.id) == nullptr) to.add(chain);
+  if (outgoing != DiskId::none) accounts_.at(outgoing).remove(chain);
   moves_.push_back({.chain = chain.record.id, .target = target.id, .outgoing = outgoing});
   moved_.insert(chain.record.id);
 }

@@ -3,6 +3,7 @@
 // one that is still being dropped misleads it.
 #pragma once
 
+#include <array>
 #include <map>
 #include <set>
 #include <vector>
@@ -13,7 +14,14 @@ namespace spate::cluster {
 
 class Ledger {
  public:
+  // By the id of a table.
+  using TableCounts = std::array<double, table_id_limit>;
+
   struct Account {
+    double chains_in(ChainTableId table) const { return table_chains.at(raw(table)); }
+    void add(const Chain& chain);
+    void remove(const Chain& chain);
+
     DiskId id{};
     const Disk* disk = nullptr;
     // Equal for disks of one rack. A node without a rack is one of its own.
@@ -21,6 +29,7 @@ class Ledger {
     // Its capacity, as a multiple of the median.
     double weight = 0;
     std::vector<const Chain*> chains;
+    TableCounts table_chains{};
     double bytes = 0;
     uint64_t incoming_bytes = 0;
     // Of the syncs that it feeds or receives.
@@ -36,7 +45,7 @@ class Ledger {
   size_t usable_racks() const { return usable_racks_; }
   // Over those, for each unit of weight.
   double mean_bytes() const { return mean_bytes_; }
-  double mean_chains() const { return mean_chains_; }
+  double mean_chains(ChainTableId table) const { return mean_chains_.at(raw(table)); }
 
   // The members in sync, but for `outgoing`.
   std::vector<const Account*> staying(const Chain& chain, DiskId outgoing) const;
@@ -66,7 +75,7 @@ class Ledger {
   std::vector<const Account*> usable_;
   size_t usable_racks_ = 0;
   double mean_bytes_ = 0;
-  double mean_chains_ = 0;
+  TableCounts mean_chains_{};
   std::vector<Move> moves_;
   std::set<ChainId> moved_;
 };

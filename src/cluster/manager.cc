@@ -12,6 +12,14 @@ namespace {
 
 constexpr Duration tick_interval = 100ms;
 
+uint32_t most_replicas_in(const Records& records) {
+  uint32_t most = records.cluster.replicas;
+  for (const wire::ChainRecordT& chain : records.chains) {
+    most = std::max(most, replicas_in(records.cluster, chain.chain_table).value_or(0));
+  }
+  return most;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Manager>> Manager::start(io::Scheduler& scheduler, kv::Store& store,
@@ -29,14 +37,11 @@ Result<std::unique_ptr<Manager>> Manager::start(io::Scheduler& scheduler, kv::St
     return fail(EINVAL, "this cluster was made with --replicas {}, which cannot change to {}",
                 cluster.replicas, options.replicas);
   }
-  if (options.min_replicas > cluster.replicas) {
+  if (const uint32_t most = most_replicas_in(records); options.min_replicas > most) {
     return fail(EINVAL, "--min-replicas {} is more than the cluster's {} replicas",
-                options.min_replicas, cluster.replicas);
+                options.min_replicas, most);
   }
   if (options.min_replicas != 0) cluster.min_replicas = options.min_replicas;
-  if (cluster.min_replicas == 0) {
-    cluster.min_replicas = std::min(default_min_replicas, cluster.replicas);
-  }
   const uint32_t expected = options.membership.expected_nodes;
   if (expected != 0 && expected < cluster.replicas) {
     return fail(EINVAL, "--expect-nodes {} is too few for {} replicas", expected, cluster.replicas);
@@ -58,7 +63,8 @@ Manager::Manager(io::Scheduler& scheduler, kv::Store& store, Records records, Op
 
 bool Manager::serves(wire::Method method) {
   return method == wire::Method::routing || method == wire::Method::heartbeat ||
-         method == wire::Method::status || method == wire::Method::node;
+         method == wire::Method::status || method == wire::Method::node ||
+         method == wire::Method::table;
 }
 
 void Manager::handle(io::Request request, Callback<io::Reply> done) {
@@ -119,6 +125,8 @@ Result<io::Reply> Manager::answer(const io::Request& request) {
       return answer_status();
     case wire::Method::node:
       return answer_node(SPATE_TRY(wire::decode<wire::NodeRequestT>(bytes)));
+    case wire::Method::table:
+      return answer_table(SPATE_TRY(wire::decode<wire::TableRequestT>(bytes)));
     default:
       return fail(ENOSYS, "the manager has no method {}", raw(request.method));
   }
@@ -155,6 +163,16 @@ Result<io::Reply> Manager::answer_node(const wire::NodeRequestT& request) {
   }
   if (save_error_) return fail(EAGAIN, "{}", save_error_->message);
   return io::Reply{.message = wire::encode(wire::EmptyT{})};
+}
+
+Result<io::Reply> Manager::answer_table(const wire::TableRequestT& request) {
+  wire::TableReplyT reply;
+  if (!save_error_) {
+    reply.chain_table = SPATE_TRY(membership_.provide_table(request.replicas, now()));
+    save_and_publish();
+  }
+  if (save_error_) return fail(EAGAIN, "{}", save_error_->message);
+  return io::Reply{.message = wire::encode(reply)};
 }
 
 io::Reply Manager::answer_routing(const wire::RoutingRequestT& request) const {

@@ -20,8 +20,8 @@ class Manager {
   struct Options {
     // Zero means the count in the store, or the default in a new one.
     uint32_t replicas = 0;
-    // The replicas in sync that a write needs. Zero means the count in the store, or in a new one
-    // two, or one if there is only one replica.
+    // The replicas in sync that a write needs, or all of them in a table with fewer. Zero means the
+    // count in the store, or two if none was ever given.
     uint32_t min_replicas = 0;
     Membership::Options membership;
     // The meta server's own, for status. Called on the scheduler.
@@ -51,6 +51,7 @@ class Manager {
   Result<io::Reply> answer(const io::Request& request);
   Result<io::Reply> answer_heartbeat(wire::HeartbeatRequestT request);
   Result<io::Reply> answer_node(const wire::NodeRequestT& request);
+  Result<io::Reply> answer_table(const wire::TableRequestT& request);
   io::Reply answer_routing(const wire::RoutingRequestT& request) const;
   io::Reply answer_status() const;
 

@@ -31,9 +31,13 @@ Membership::Membership(Records records, const Options& options, Moment now)
     }
     state_.nodes[id] = {.record = std::move(record), .last_heard = now.steady};
   }
+  state_.open_table(ChainTableId::standard);
   for (wire::ChainRecordT& record : records.chains) {
     for (const wire::ChainMember& member : record.members) ++state_.disks.at(member.disk()).chains;
     const ChainId id = record.id;
+    Table& table = state_.open_table(record.chain_table);
+    table.chains.push_back(id);
+    table.lost_chains += record.members.empty() ? 1 : 0;
     state_.chains[id] = {.record = std::move(record), .last_progress = now.steady};
   }
 
@@ -61,7 +65,8 @@ void Membership::tick(Moment now) {
   for (auto& [id, disk] : state_.disks) {
     if (disk.failed || silence(disk.silent_since) < wire::failure_timeout) continue;
     disk.failed = true;
-    next_review_ = now.steady;  // Writes are waiting.
+    if (disk.chains > 0) advance_version(now);  // That may close them to new files.
+    next_review_ = now.steady;                  // Writes are waiting.
   }
   // Each change to a chain builds on one that is saved.
   if (now.steady >= next_review_ && unsaved_chains_.empty()) review(now);
@@ -103,31 +108,33 @@ wire::RoutingT Membership::routing() const {
     route.address = node.record.address;
     route.state = node.liveness == Liveness::down ? wire::NodeState::down : wire::NodeState::up;
   }
-  auto& table = *routing.tables.emplace_back(std::make_unique<wire::ChainTableT>());
-  table.id = ChainTableId::standard;
-  table.replicas = state_.cluster.replicas;
-  table.min_replicas = state_.cluster.min_replicas;
-  const auto is_full = [this](const wire::ChainMember& member) {
-    return member.state() != wire::ReplicaState::offline && state_.disks.at(member.disk()).full;
-  };
+  for (const auto& [id, known] : state_.tables) {
+    auto& table = *routing.tables.emplace_back(std::make_unique<wire::ChainTableT>());
+    table.id = id;
+    table.replicas = known.replicas;
+    table.min_replicas = known.min_replicas;
+    table.chains = known.chains;
+  }
   for (const auto& [id, known] : state_.chains) {
     auto& chain = *routing.chains.emplace_back(std::make_unique<wire::ChainT>());
     chain.id = id;
     chain.version = known.record.version;
     chain.members = known.record.members;
-    chain.full = std::ranges::any_of(chain.members, is_full);
-    table.chains.push_back(id);
+    chain.full = state_.is_closed(known);
   }
   return routing;
 }
 
 wire::StatusReplyT Membership::status(const std::vector<wire::CounterT>& meta_counters) const {
   const std::vector<PlacementNode> usable = usable_nodes();
+  const auto is_lacking = [&](const auto& entry) {
+    return chains_lacking(entry.second, usable) > 0;
+  };
   return describe(state_,
                   {.usable_nodes = usable.size(),
-                   .needed_nodes = nodes_needed(),
+                   .needed_nodes = nodes_needed(state_.tables.at(ChainTableId::standard)),
                    .needed_routing = needed_routing_,
-                   .forming = chains_lacking(usable) > 0,
+                   .forming = std::ranges::any_of(state_.tables, is_lacking),
                    .settling = settling_,
                    .stuck_chains = stuck_chains_},
                   meta_counters);

@@ -17,7 +17,6 @@
 namespace spate::cluster {
 
 inline constexpr uint32_t default_replicas = 3;
-inline constexpr uint32_t default_min_replicas = 2;
 inline constexpr Duration default_replace_after = 5min;
 
 // These keep a node's record within the store's limit on a value, and the routing within one
@@ -54,7 +53,7 @@ class Membership {
     Duration replace_after = default_replace_after;
   };
 
-  // `records` are as load_records() gives them, with the cluster's id and counts filled in.
+  // `records` are as load_records() gives them, with the cluster's id and replicas filled in.
   Membership(Records records, const Options& options, Moment now);
 
   // Fails with EXDEV for a disk of another cluster; EIDRM for a node that was removed; EINVAL for
@@ -66,6 +65,9 @@ class Membership {
   bool may_answer(NodeId node) const { return !withheld_.contains(node); }
   // Changes nothing if it fails.
   Result<> change_node(const wire::NodeRequestT& request, Moment now);
+  // The table with this many replicas, which is formed if it is new. Fails with EINVAL for a count
+  // that the cluster cannot give, and EAGAIN while that is not yet clear.
+  Result<ChainTableId> provide_table(uint32_t replicas, Moment now);
   // Call it several times in each heartbeat interval.
   void tick(Moment now);
 
@@ -94,12 +96,14 @@ class Membership {
   Result<> claim_address(const Node* node, const std::string& address, Moment now);
   void update_record(Node& node, const wire::HeartbeatRequestT& request, Moment now);
   void supersede(const Node& node, const std::string& path, Moment now);
-  void renew_leases(const wire::HeartbeatRequestT& request, TimePoint now);
+  void renew_leases(const wire::HeartbeatRequestT& request, Moment now);
   void take_reports(Node& node, wire::HeartbeatRequestT request, Moment now);
   void note_progress(DiskId source, const wire::ResyncReport& report, TimePoint now);
 
   // membership_chains.cc
   void review(Moment now);
+  // Brings up to date all that is "as of the last review", from the sizes of the chains.
+  void assess(TimePoint now);
   void assess_disks(TimePoint now);
   bool is_given_up(const Disk& disk, const wire::DiskRecordT& record, TimePoint now) const;
   void measure_chains();
@@ -107,15 +111,24 @@ class Membership {
   void update_chains(Moment now);
   void begin_moves(Moment now);
   void change_chain(Chain& chain, wire::ChainRecordT record, Moment now);
+
+  // membership_tables.cc
   void form_chains(Moment now);
+  void grow_table(Table& table, std::vector<PlacementNode> usable, Moment now);
   // The nodes that may be given chains, with their disks that may.
   std::vector<PlacementNode> usable_nodes() const;
-  size_t nodes_needed() const;
-  size_t chains_lacking(const std::vector<PlacementNode>& usable) const;
+  size_t nodes_needed(const Table& table) const;
+  size_t chains_lacking(const Table& table, const std::vector<PlacementNode>& usable) const;
+  void measure_tables();
+  void fit_tables();
 
   // membership_departure.cc
+  Result<> remove_node(Node& node, const wire::NodeRequestT& request, Moment now);
+  Result<> abandon_disks(const Node& node, const wire::NodeRequestT& request, Moment now);
   Result<> check_others_suffice(const Node& node) const;
-  Result<std::vector<Eviction>> plan_evictions(const Node& node, bool force, TimePoint now) const;
+  Result<std::vector<Eviction>> plan_evictions(const Node& node, const wire::NodeRequestT& request,
+                                               TimePoint now) const;
+  void carry_out(std::vector<Eviction> evictions, Moment now);
   void set_duty(Node& node, wire::NodeDuty duty, Moment now);
   void forget_departed(Moment now);
   void forget_missing_disks(Node& node, Moment now);

@@ -1,5 +1,5 @@
-// How Membership reviews its chains: it gathers the facts, and applies what chain_update.h,
-// moves.h and placement.h decide from them.
+// How Membership reviews its chains: it gathers the facts, and applies what chain_update.h and
+// moves.h decide from them.
 #include <algorithm>
 
 #include "cluster/membership.h"
@@ -29,10 +29,16 @@ void Membership::review(Moment now) {
                                        review_interval_per_chain * std::ssize(state_.chains));
   measure_chains();
   forget_departed(now);
-  assess_disks(now.steady);
+  assess(now.steady);
   update_chains(now);
   form_chains(now);
   begin_moves(now);
+}
+
+void Membership::assess(TimePoint now) {
+  measure_tables();
+  assess_disks(now);
+  fit_tables();
 }
 
 void Membership::assess_disks(TimePoint now) {
@@ -56,6 +62,7 @@ bool Membership::is_given_up(const Disk& disk, const wire::DiskRecordT& record,
     return true;
   }
   // A node that joins where the chains had no other place was brought in to be the replacement.
+  const uint32_t replicas = state_.most_replicas_in_use();
   size_t old_nodes = 0;
   bool has_newcomer = false;
   for (const auto& [id, node] : state_.nodes) {
@@ -65,7 +72,7 @@ bool Membership::is_given_up(const Disk& disk, const wire::DiskRecordT& record,
     if (std::ranges::none_of(node.record.disks, is_usable)) continue;
     if (node.joined && *node.joined > disk.silent_since) {
       has_newcomer = true;
-    } else if (++old_nodes >= state_.cluster.replicas) {
+    } else if (++old_nodes >= replicas) {
       return false;
     }
   }
@@ -96,11 +103,12 @@ MemberFacts Membership::facts_of(const Chain& chain, const wire::ChainMember& me
   MemberFacts facts{.failed = disk.failed,
                     .alive = disk.alive,
                     .steady = disk.steady,
-                    .informed = raw(disk.known) >= raw(chain.record.version)};
+                    .informed = raw(disk.known) >= raw(chain.record.version),
+                    .draining = !state_.nodes.at(disk.node).is_active()};
   if (member.state() != syncing) return facts;
   facts.caught_up = chain.caught_up;
-  if (serving_nodes(chain.record) >= state_.cluster.replicas) {
-    facts.unfit = disk.full || !state_.nodes.at(disk.node).is_active();
+  if (serving_nodes(chain.record) >= state_.replicas_of(chain)) {
+    facts.unfit = disk.full || facts.draining;
   } else if (disk.full && state_.disks.at(sync_source(chain.record).disk()).alive) {
     // A repair is worth the last of a disk's room.
     facts.unfit =
@@ -117,10 +125,12 @@ void Membership::update_chains(Moment now) {
   };
   for (auto& entry : state_.chains) {
     Chain& chain = entry.second;
+    if (chain.is_lost()) continue;
     if (state_.is_settled(chain) && std::ranges::none_of(chain.record.members, has_failed))
       continue;
     const auto facts = [&](const auto& member) { return facts_of(chain, member, now.steady); };
-    wire::ChainRecordT updated = update_chain(chain.record, state_.cluster.replicas, facts);
+    const uint32_t replicas = state_.replicas_of(chain);
+    wire::ChainRecordT updated = update_chain(chain.record, replicas, facts);
     if (updated == chain.record) continue;
 
     const wire::ChainMember* target = find_member(chain.record, syncing);
@@ -132,8 +142,8 @@ void Membership::update_chains(Moment now) {
       chain.last_left = leaver->disk();
       chain.shuns_last_left_until = now.steady + move_back_after;
     }
-    const uint32_t before = std::min(serving_nodes(chain.record), state_.cluster.replicas);
-    const uint32_t after = std::min(serving_nodes(updated), state_.cluster.replicas);
+    const uint32_t before = std::min(serving_nodes(chain.record), replicas);
+    const uint32_t after = std::min(serving_nodes(updated), replicas);
     change_chain(chain, std::move(updated), now);
     if (after != before) needed_routing_ = state_.cluster.routing_version;
     demoted += after < before ? 1 : 0;
@@ -181,69 +191,6 @@ void Membership::change_chain(Chain& chain, wire::ChainRecordT record, Moment no
   chain.checked_bytes = 0;
   chain.caught_up = false;
   chain.last_progress = now.steady;
-}
-
-// Later chains are spread over all disks, not only the new ones, which get their share of the old
-// chains by balancing. Then each disk has its share of both the old data and the new.
-void Membership::form_chains(Moment now) {
-  const bool is_quiet = now.steady - last_arrival_ >= quiet_period;
-  if (!is_quiet && awaited_nodes_ == 0) return;
-  std::vector<PlacementNode> usable = usable_nodes();
-  if (awaited_nodes_ != 0 && usable.size() >= awaited_nodes_) {
-    awaited_nodes_ = 0;
-  } else if (!is_quiet) {
-    return;
-  }
-  const size_t lacking = chains_lacking(usable);
-  if (lacking == 0) return;
-
-  // There may be too few chains to go round, so those with the fewest go first.
-  const auto chains_on = [this](DiskId disk) { return state_.disks.at(disk).chains; };
-  for (PlacementNode& node : usable) std::ranges::stable_sort(node.disks, {}, chains_on);
-  std::ranges::stable_sort(usable, {}, [&](const auto& node) { return chains_on(node.disks[0]); });
-
-  const bool are_first = state_.chains.empty();
-  std::vector<Members> placed =
-      place_chains(usable, state_.cluster.replicas, are_first ? SIZE_MAX : lacking);
-  for (Members& members : placed) {
-    wire::ChainRecordT record;
-    record.id = static_cast<ChainId>(state_.chains.size() + 1);
-    record.chain_table = ChainTableId::standard;
-    record.members = std::move(members);
-    Chain& chain = state_.chains[record.id];
-    change_chain(chain, std::move(record), now);
-  }
-  if (are_first) needed_routing_ = state_.cluster.routing_version;
-  news_.push_back(fmt::format("formed {} chains over {} nodes", placed.size(), usable.size()));
-}
-
-std::vector<PlacementNode> Membership::usable_nodes() const {
-  std::vector<PlacementNode> usable;
-  for (const auto& [id, node] : state_.nodes) {
-    if (node.liveness != Liveness::up || !node.is_active()) continue;
-    PlacementNode candidate{.id = id, .rack = node.record.rack};
-    for (const auto& record : node.record.disks) {
-      const Disk& disk = state_.disks.at(record->id);
-      if (disk.works() && last_tick_ - disk.silent_since < doubt_after) {
-        candidate.disks.push_back(record->id);
-      }
-    }
-    if (!candidate.disks.empty()) usable.push_back(std::move(candidate));
-  }
-  return usable;
-}
-
-size_t Membership::nodes_needed() const {
-  return std::max(state_.cluster.replicas, state_.chains.empty() ? awaited_nodes_ : 0);
-}
-
-// A disk that takes the place of a lost one adds none.
-size_t Membership::chains_lacking(const std::vector<PlacementNode>& usable) const {
-  if (usable.size() < nodes_needed()) return 0;
-  size_t disks = 0;
-  for (const PlacementNode& node : usable) disks += node.disks.size();
-  const size_t wanted = disks * chains_per_disk / state_.cluster.replicas;
-  return wanted - std::min(wanted, state_.chains.size());
 }
 
 }  // namespace spate::cluster

@@ -11,6 +11,40 @@ namespace spate::cluster {
 using wire::NodeAction;
 using wire::NodeDuty;
 
+namespace {
+
+// In chains whose last replica in sync is evicted.
+struct EvictionCost {
+  size_t fallen_back = 0;
+  bool loses_acknowledged = false;
+  size_t lost = 0;
+  // Of the lost, those that a node which is down could still save.
+  size_t lost_with_older_copy = 0;
+};
+
+Result<> check_consent(const wire::NodeRequestT& request, const EvictionCost& cost) {
+  const std::string stake =
+      fmt::format("node {} holds the last in-sync replica of {}", raw(request.node),
+                  count_of(cost.fallen_back + cost.lost, "chain"));
+  if (cost.lost_with_older_copy > 0 && request.action != NodeAction::abandon) {
+    return fail(ENODATA,
+                "{}, and {} of them cannot go on even with --force: no older complete replica is "
+                "up; bring a node back, or give their data up with 'spate node abandon'",
+                stake, cost.lost_with_older_copy);
+  }
+  if (request.force || cost.fallen_back + cost.lost == 0) return {};
+  std::string price;
+  if (cost.lost > 0) price = "all data on " + count_of(cost.lost, "chain") + " is lost for good";
+  if (cost.fallen_back > 0) {
+    price += fmt::format("{}older replicas take over, and {} writes may be lost",
+                         price.empty() ? "" : "; on the rest, ",
+                         cost.loses_acknowledged ? "even acknowledged" : "unacknowledged");
+  }
+  return fail(ENOTRECOVERABLE, "{}; with --force, {}", stake, price);
+}
+
+}  // namespace
+
 Result<> Membership::change_node(const wire::NodeRequestT& request, Moment now) {
   if (request.action > NodeAction::MAX) {
     return fail(EINVAL, "there is no action {} on a node", raw(request.action));
@@ -30,79 +64,95 @@ Result<> Membership::change_node(const wire::NodeRequestT& request, Moment now) 
     set_duty(node, NodeDuty::active, now);
     return {};
   }
-  if (request.action == NodeAction::drain) {
-    if (!node.is_active()) return {};
-    SPATE_TRY(check_others_suffice(node));
-    set_duty(node, NodeDuty::draining, now);
-    return {};
-  }
+  measure_chains();
+  assess(now.steady);
+  if (request.action == NodeAction::remove) return remove_node(node, request, now);
+  if (request.action == NodeAction::abandon) return abandon_disks(node, request, now);
+  if (!node.is_active()) return {};
+  SPATE_TRY(check_others_suffice(node));
+  set_duty(node, NodeDuty::draining, now);
+  return {};
+}
 
-  assess_disks(now.steady);
-  std::vector<Eviction> evictions = SPATE_TRY(plan_evictions(node, request.force, now.steady));
+Result<> Membership::remove_node(Node& node, const wire::NodeRequestT& request, Moment now) {
+  std::vector<Eviction> evictions = SPATE_TRY(plan_evictions(node, request, now.steady));
   const bool is_dead = std::ranges::all_of(
       node.record.disks, [this](const auto& disk) { return state_.disks.at(disk->id).failed; });
   if (node.record.duty != NodeDuty::removing && !(is_dead && request.force)) {
     SPATE_TRY(check_others_suffice(node));
   }
   set_duty(node, NodeDuty::removing, now);
-  for (Eviction& eviction : evictions) {
-    if (eviction.fell_back) {
-      news_.push_back(
-          fmt::format("chain {} goes on from an older replica, by force", raw(eviction.chain.id)));
-    }
-    Chain& chain = state_.chains.at(eviction.chain.id);
-    change_chain(chain, std::move(eviction.chain), now);
-    needed_routing_ = state_.cluster.routing_version;
+  if (request.force) carry_out(std::move(evictions), now);
+  return {};
+}
+
+Result<> Membership::abandon_disks(const Node& node, const wire::NodeRequestT& request,
+                                   Moment now) {
+  for (const auto& record : node.record.disks) {
+    const Disk& disk = state_.disks.at(record->id);
+    if (disk.alive || disk.failed) continue;
+    return fail(EAGAIN, "waiting to see whether disk {} of {} has failed", record->path,
+                node.name());
   }
+  carry_out(SPATE_TRY(plan_evictions(node, request, now.steady)), now);
   return {};
 }
 
 Result<> Membership::check_others_suffice(const Node& node) const {
   const auto others = static_cast<size_t>(std::ranges::count_if(
       usable_nodes(), [&](const PlacementNode& other) { return other.id != node.record.id; }));
-  if (others >= state_.cluster.replicas || state_.chains_on(node) == 0) return {};
+  const uint32_t replicas = state_.most_replicas_in_use();
+  if (others >= replicas || state_.chains_on(node) == 0) return {};
   return fail(EINVAL,
-              "too few nodes would remain without node {}: {} working, for {}; add a node first",
-              raw(node.record.id), others, count_of(state_.cluster.replicas, "replica"));
+              "too few nodes would remain without node {}: {} working, for {}; add a node first{}",
+              raw(node.record.id), others, count_of(replicas, "replica"),
+              others >= state_.cluster.replicas ? ", or delete the files that have so many" : "");
 }
 
-// Without `force` there are none, and this only checks that none is needed.
-Result<std::vector<Eviction>> Membership::plan_evictions(const Node& node, bool force,
+// Each chain as it would be without the node's failed disks. Fails if that costs more than the
+// request allows.
+Result<std::vector<Eviction>> Membership::plan_evictions(const Node& node,
+                                                         const wire::NodeRequestT& request,
                                                          TimePoint now) const {
+  const NodeId id = node.record.id;
   std::vector<Eviction> evictions;
-  size_t last = 0;
-  size_t only = 0;
-  bool loses_acknowledged = state_.cluster.min_replicas == 1;
+  EvictionCost cost;
   for (const auto& entry : state_.chains) {
     const Chain& chain = entry.second;
-    if (std::ranges::count(chain.record.members, node.record.id, &wire::ChainMember::node) == 0) {
-      continue;
-    }
-    std::optional<Eviction> eviction = evict(chain.record, node.record.id, [&](const auto& member) {
-      return facts_of(chain, member, now);
-    });
+    if (std::ranges::count(chain.record.members, id, &wire::ChainMember::node) == 0) continue;
+    std::optional<Eviction> eviction =
+        evict(chain.record, id, [&](const auto& member) { return facts_of(chain, member, now); });
     if (!eviction) {
-      ++only;
-      continue;
+      const auto is_older_copy = [&](const wire::ChainMember& member) {
+        return member.node() != id && is_former(chain.record, member.disk());
+      };
+      ++cost.lost;
+      cost.lost_with_older_copy += std::ranges::any_of(chain.record.members, is_older_copy) ? 1 : 0;
+      eviction = {.chain = {.id = chain.record.id, .chain_table = chain.record.chain_table}};
+    } else if (eviction->fell_back) {
+      ++cost.fallen_back;
+      cost.loses_acknowledged |=
+          eviction->skipped_newer || state_.table_of(chain).min_replicas == 1;
     }
-    last += eviction->fell_back ? 1 : 0;
-    loses_acknowledged |= eviction->skipped_newer;
-    if (force && eviction->chain != chain.record) evictions.push_back(*std::move(eviction));
+    if (eviction->chain != chain.record) evictions.push_back(*std::move(eviction));
   }
-  if (only > 0) {
-    return fail(ENODATA,
-                "node {} holds the last in-sync replica of {}, and {} of them cannot go on even "
-                "with --force: no older complete replica is up; bring a node back",
-                raw(node.record.id), count_of(last + only, "chain"), only);
-  }
-  if (last > 0 && !force) {
-    return fail(ENOTRECOVERABLE,
-                "node {} holds the last in-sync replica of {}; with --force, older replicas take "
-                "over, and {} writes may be lost",
-                raw(node.record.id), count_of(last, "chain"),
-                loses_acknowledged ? "even acknowledged" : "unacknowledged");
-  }
+  SPATE_TRY(check_consent(request, cost));
   return evictions;
+}
+
+void Membership::carry_out(std::vector<Eviction> evictions, Moment now) {
+  for (Eviction& eviction : evictions) {
+    const ChainId id = eviction.chain.id;
+    Chain& chain = state_.chains.at(id);
+    change_chain(chain, std::move(eviction.chain), now);
+    needed_routing_ = state_.cluster.routing_version;
+    if (chain.is_lost()) {
+      ++state_.tables.at(chain.record.chain_table).lost_chains;
+      news_.push_back(fmt::format("chain {} is given up as lost, by force", raw(id)));
+    } else if (eviction.fell_back) {
+      news_.push_back(fmt::format("chain {} goes on from an older replica, by force", raw(id)));
+    }
+  }
 }
 
 void Membership::set_duty(Node& node, NodeDuty duty, Moment now) {

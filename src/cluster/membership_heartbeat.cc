@@ -115,7 +115,7 @@ Result<NodeId> Membership::heartbeat(wire::HeartbeatRequestT request, Moment now
   // One that was overtaken on its way still earns its lease, but its reports are out of date.
   const bool overtaken = same_process && request.known < node.known;
   if (!overtaken) update_record(node, request, now);
-  renew_leases(request, now.steady);
+  renew_leases(request, now);
   if (!overtaken) take_reports(node, std::move(request), now);
 
   if (node.liveness == Liveness::down) advance_version(now);
@@ -220,14 +220,17 @@ void Membership::supersede(const Node& node, const std::string& path, Moment now
   }
 }
 
-void Membership::renew_leases(const wire::HeartbeatRequestT& request, TimePoint now) {
+void Membership::renew_leases(const wire::HeartbeatRequestT& request, Moment now) {
   for (const auto& report : request.disks) {
     const auto found = state_.disks.find(report->id);
     if (found == state_.disks.end() || !report->fault.empty()) continue;
     Disk& disk = found->second;
-    if (std::exchange(disk.failed, false)) disk.back_since = now;
+    if (std::exchange(disk.failed, false)) {
+      disk.back_since = now.steady;
+      if (disk.chains > 0) advance_version(now);  // That may open them to new files.
+    }
     disk.heard = true;
-    disk.silent_since = now;
+    disk.silent_since = now.steady;
     disk.known = std::max(disk.known, request.known);
   }
 }
@@ -256,7 +259,7 @@ void Membership::take_reports(Node& node, wire::HeartbeatRequestT request, Momen
 
 void Membership::note_progress(DiskId source, const wire::ResyncReport& report, TimePoint now) {
   const auto found = state_.chains.find(report.chain());
-  if (found == state_.chains.end()) return;
+  if (found == state_.chains.end() || found->second.is_lost()) return;
   Chain& chain = found->second;
   if (report.version() != chain.record.version || source != sync_source(chain.record).disk())
     return;

@@ -35,7 +35,8 @@ class Chooser {
   std::vector<const Chain*> degraded_chains() const {
     std::vector<const Chain*> degraded;
     for (const auto& [id, chain] : state_.chains) {
-      if (serving_nodes(chain.record) < state_.cluster.replicas) degraded.push_back(&chain);
+      if (chain.is_lost() || serving_nodes(chain.record) >= state_.replicas_of(chain)) continue;
+      degraded.push_back(&chain);
     }
     std::ranges::stable_sort(degraded, {},
                              [](const Chain* chain) { return serving_nodes(chain->record); });
@@ -48,7 +49,7 @@ class Chooser {
     const Account* returned = find_returned(chain);
     if (const wire::ChainMember* member = find_member(record, syncing)) {
       // Writes should not wait for a whole copy when catching up would do.
-      if (serving_nodes(record) < state_.cluster.min_replicas && returned != nullptr &&
+      if (serving_nodes(record) < state_.table_of(chain).min_replicas && returned != nullptr &&
           is_former(record, returned->id) && !is_former(record, member->disk()) &&
           ledger_.has_turn(*returned, chain)) {
         ledger_.add_move(chain, *returned, DiskId::none);  // The source's turn passes on to it.
@@ -57,7 +58,7 @@ class Chooser {
     }
     if (returned != nullptr) {
       start(chain, *returned, DiskId::none);
-    } else if (expected_nodes(chain) < state_.cluster.replicas && !replace(chain, DiskId::none)) {
+    } else if (expected_nodes(chain) < state_.replicas_of(chain) && !replace(chain, DiskId::none)) {
       ++stuck_chains_;
     }
   }
@@ -152,12 +153,13 @@ class Chooser {
     return best;
   }
 
-  // Its bytes and its chains, each as a multiple of its fair share.
+  // Its bytes and its chains of that table, each as a multiple of its fair share.
   double load_with(const Account& account, const Chain& chain) const {
     const double bytes = account.bytes + static_cast<double>(chain.bytes);
-    const auto chains = static_cast<double>(account.chains.size() + 1);
+    const ChainTableId table = chain.record.chain_table;
+    const double chains = account.chains_in(table) + 1;
     return (bytes / std::max<double>(ledger_.mean_bytes(), mib) +
-            chains / std::max(ledger_.mean_chains(), 1.0)) /
+            chains / std::max(ledger_.mean_chains(table), 1.0)) /
            account.weight;
   }
 

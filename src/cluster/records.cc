@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "cluster/chain_update.h"
+#include "cluster/table.h"
 #include "wire/cluster.h"
 #include "wire/codec.h"
 
@@ -60,7 +61,7 @@ bool is_consistent(const wire::ChainRecordT& chain, const std::map<DiskId, NodeI
     return owner != owners.end() && owner->second == member.node() &&
            member.state() <= wire::ReplicaState::MAX;
   };
-  return chain.chain_table == ChainTableId::standard && serving_nodes(chain) > 0 &&
+  return (chain.members.empty() || serving_nodes(chain) > 0) &&
          std::ranges::is_partitioned(chain.members, is_in_sync) &&
          std::ranges::all_of(chain.members, is_known);
 }
@@ -79,7 +80,7 @@ Result<> check_references(const Records& records) {
     if (raw(chain.id) != ++id) {
       return fail(EBADMSG, "the record of chain {} is missing from the store", id);
     }
-    if (is_consistent(chain, owners)) continue;
+    if (replicas_in(records.cluster, chain.chain_table) && is_consistent(chain, owners)) continue;
     return fail(EBADMSG, "the record of chain {} does not fit those of the cluster and its nodes",
                 id);
   }
@@ -110,7 +111,7 @@ Result<Records> load_records(kv::Store& store) {
 
   if (records.cluster.id == ClusterId::none || records.cluster.replicas == 0 ||
       records.cluster.replicas > wire::max_replicas ||
-      records.cluster.min_replicas > records.cluster.replicas) {
+      records.cluster.min_replicas > wire::max_replicas) {
     return fail(EBADMSG, "the cluster's record is missing from the store, or makes no sense");
   }
   SPATE_TRY(check_references(records));

@@ -19,6 +19,11 @@ bool Routing::is_vacant(const wire::NodeRouteT& node) const {
          });
 }
 
+bool Routing::is_lost(ChainId id) const {
+  const wire::ChainT* known = chain(id);
+  return known != nullptr && known->members.empty();
+}
+
 uint32_t Routing::min_replicas(ChainId chain) const {
   const auto found = min_replicas_.find(chain);
   return found == min_replicas_.end() ? 1 : found->second;

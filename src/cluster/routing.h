@@ -23,6 +23,9 @@ class Routing {
 
   // Whether the node is down, and no other has come up at its address.
   bool is_vacant(const wire::NodeRouteT& node) const;
+  // Whether an operator has given up the chain's last replica. Nothing on it can ever be read or
+  // written again, and nothing is left to cut.
+  bool is_lost(ChainId id) const;
   // That of the chain's table.
   uint32_t min_replicas(ChainId chain) const;
 

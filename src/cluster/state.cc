@@ -28,6 +28,24 @@ uint64_t Chain::bytes_missing_from(const Disk& disk) const {
   return excess(bytes, disk.bytes_of(record.id));
 }
 
+Table& State::open_table(ChainTableId id) {
+  const auto found = tables.find(id);
+  return found != tables.end() ? found->second : tables[id] = make_table(cluster, id);
+}
+
+uint32_t State::most_replicas_in_use() const {
+  uint32_t most = 0;
+  for (const auto& [id, table] : tables) most = std::max(most, table.in_use ? table.replicas : 0);
+  return most;
+}
+
+size_t State::count_active_nodes(const std::function<bool(const Disk&)>& counts) const {
+  const auto is_counted = [&](const auto& record) { return counts(disks.at(record->id)); };
+  return static_cast<size_t>(std::ranges::count_if(nodes, [&](const auto& entry) {
+    return entry.second.is_active() && std::ranges::any_of(entry.second.record.disks, is_counted);
+  }));
+}
+
 uint32_t State::chains_on(const Node& node) const {
   uint32_t count = 0;
   for (const auto& disk : node.record.disks) count += disks.at(disk->id).chains;
@@ -35,8 +53,19 @@ uint32_t State::chains_on(const Node& node) const {
 }
 
 bool State::is_settled(const Chain& chain) const {
-  return chain.record.members.size() == cluster.replicas &&
-         serving_nodes(chain.record) == cluster.replicas;
+  const uint32_t replicas = replicas_of(chain);
+  return chain.record.members.size() == replicas && serving_nodes(chain.record) == replicas;
+}
+
+bool State::is_closed(const Chain& chain) const {
+  const auto is_full = [this](const wire::ChainMember& member) {
+    return member.state() != wire::ReplicaState::offline && disks.at(member.disk()).full;
+  };
+  const auto takes_writes = [this](const wire::ChainMember& member) {
+    return is_in_sync(member) && !disks.at(member.disk()).failed;
+  };
+  return std::ranges::any_of(chain.record.members, is_full) ||
+         count_nodes(chain.record.members, takes_writes) < table_of(chain).min_replicas;
 }
 
 bool State::has_room(const Disk& disk, const Chain& chain, uint64_t incoming_bytes) {

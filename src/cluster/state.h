@@ -3,12 +3,14 @@
 // same events always give the same decisions.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/units.h"
+#include "cluster/table.h"
 #include "wire/cluster_records_generated.h"
 
 namespace spate::cluster {
@@ -70,6 +72,8 @@ struct Node {
 };
 
 struct Chain {
+  // An operator has given up its last replica. It keeps only its place in its table.
+  bool is_lost() const { return record.members.empty(); }
   // What the disk must still take in to hold the whole chain.
   uint64_t bytes_missing_from(const Disk& disk) const;
 
@@ -90,12 +94,23 @@ struct Chain {
 };
 
 struct State {
+  // Makes it, without chains, if it is new.
+  Table& open_table(ChainTableId id);
+  const Table& table_of(const Chain& chain) const { return tables.at(chain.record.chain_table); }
+  // The replicas that the chain is healed to.
+  uint32_t replicas_of(const Chain& chain) const { return table_of(chain).kept_replicas; }
+  // The most that a table in use has.
+  uint32_t most_replicas_in_use() const;
+  // Those that are not draining, and have a disk that `counts`.
+  size_t count_active_nodes(const std::function<bool(const Disk&)>& counts) const;
   // The chains that list one of its disks.
   uint32_t chains_on(const Node& node) const;
   // Whether the disk may be given chains.
   bool is_usable(const Disk& disk) const { return disk.alive && nodes.at(disk.node).is_active(); }
   // Whether the chain has its replicas, all serving, and no other member.
   bool is_settled(const Chain& chain) const;
+  // Whether new files should keep off the chain: it has no room, or cannot acknowledge a write.
+  bool is_closed(const Chain& chain) const;
   // Whether the disk can take what it lacks of the chain, beside `incoming_bytes` of others.
   static bool has_room(const Disk& disk, const Chain& chain, uint64_t incoming_bytes);
 
@@ -103,6 +118,8 @@ struct State {
   std::map<NodeId, Node> nodes;
   std::map<DiskId, Disk> disks;
   std::map<ChainId, Chain> chains;
+  // The standard one, and those that have chains.
+  std::map<ChainTableId, Table> tables;
   std::map<NodeId, wire::NodeRecordT> removed;
 };
 

@@ -11,6 +11,13 @@ namespace {
 
 using enum wire::ReplicaState;
 
+// A disk may be given a capacity so large that a sum of them overflows 64 bits.
+using Sum = __uint128_t;
+
+uint64_t per_replica(Sum bytes, uint32_t replicas) {
+  return static_cast<uint64_t>(std::min<Sum>(bytes / replicas, UINT64_MAX));
+}
+
 wire::NodeStatusT describe(const wire::NodeRecordT& record) {
   wire::NodeStatusT node;
   node.id = record.id;
@@ -35,7 +42,7 @@ class Describer {
   wire::StatusReplyT run(const std::vector<wire::CounterT>& meta_counters) {
     status_.cluster = state_.cluster.id;
     status_.replicas = state_.cluster.replicas;
-    status_.min_replicas = state_.cluster.min_replicas;
+    status_.min_replicas = state_.tables.at(ChainTableId::standard).min_replicas;
     status_.chains = static_cast<uint32_t>(state_.chains.size());
     for (const auto& [id, node] : state_.nodes) {
       const bool is_meta = node.record.role == wire::Role::meta;
@@ -45,8 +52,9 @@ class Describer {
     for (const auto& [id, record] : state_.removed) {
       status_.removed.push_back(std::make_unique<wire::NodeStatusT>(describe(record)));
     }
-    for (const auto& [id, chain] : state_.chains) judge_chain(chain);
-    add_totals();
+    add_space();
+    for (const auto& [id, table] : state_.tables) judge_table(table);
+    add_counters();
     judge_cluster();
     status_.healthy = status_.problems.empty();
     status_.recovery = std::make_unique<wire::RecoveryT>(recovery_);
@@ -125,20 +133,46 @@ class Describer {
     recovery_.rebalancing |= disk.has_strays;
   }
 
-  void judge_chain(const Chain& chain) {
+  void judge_table(const Table& table) {
+    const uint32_t degraded_before = recovery_.degraded_chains;
+    for (const ChainId id : table.chains) {
+      if (const Chain& chain = state_.chains.at(id); !chain.is_lost()) judge_chain(chain, table);
+    }
+    const uint32_t degraded = recovery_.degraded_chains - degraded_before;
+    if (degraded > 0) needed_nodes_ = std::max<size_t>(needed_nodes_, table.kept_replicas);
+    recovery_.lost_chains += table.lost_chains;
+    status_.tables.emplace_back(table.bytes, per_replica(free_bytes_, table.replicas), table.id,
+                                table.replicas, table.min_replicas,
+                                static_cast<uint32_t>(table.chains.size()), degraded,
+                                table.lost_chains);
+    if (table.kept_replicas < table.replicas) {
+      status_.notes.push_back(
+          fmt::format("new files that ask for {} replicas get only {}, for lack of nodes",
+                      table.replicas, table.kept_replicas));
+    }
+  }
+
+  void judge_chain(const Chain& chain, const Table& table) {
+    const uint32_t replicas = table.kept_replicas;
     const auto& members = chain.record.members;
     const auto works = [this](const auto& member) {
       return state_.disks.at(member.disk()).works();
     };
     const uint32_t copies = count_nodes(
         members, [&](const auto& member) { return is_in_sync(member) && works(member); });
-    const bool degraded = copies < state_.cluster.replicas;
+    const bool degraded = copies < replicas;
     if (degraded) {
       const bool is_held_up = std::ranges::any_of(
           members, [&](const auto& member) { return member.state() != offline && !works(member); });
       ++recovery_.degraded_chains;
-      if (is_held_up || copies < state_.cluster.min_replicas) ++recovery_.unwritable_chains;
+      if (is_held_up || copies < table.min_replicas) ++recovery_.unwritable_chains;
       if (copies == 0) ++recovery_.unavailable_chains;
+      const auto was_complete = [&](const auto& member) {
+        return is_in_sync(member) || is_former(chain.record, member.disk());
+      };
+      if (copies == 0 && count_nodes(members, was_complete) == 1) {
+        ++only_copies_[members.front().node()];
+      }
     }
 
     const auto draining =
@@ -148,7 +182,7 @@ class Describer {
     if (!degraded && draining == 0 && state_.is_settled(chain)) return;
     ++recovery_.chains_left;
     recovery_.rebalancing |= !degraded;
-    uint32_t copies_left = state_.cluster.replicas - std::min(copies, state_.cluster.replicas);
+    uint32_t copies_left = replicas - std::min(copies, replicas);
     copies_left += draining;
     if (find_member(chain.record, syncing) != nullptr) {
       ++recovery_.syncing_chains;
@@ -167,10 +201,22 @@ class Describer {
     add_chains(recovery_.unwritable_chains, "cannot be written");
     add_chains(recovery_.unavailable_chains, "cannot be read: no replica in sync is working");
 
-    const bool lacks_replicas = status_.chains == 0 || recovery_.degraded_chains > 0;
-    if (lacks_replicas && outlook_.usable_nodes < outlook_.needed_nodes) {
+    for (const auto& [node, chains] : only_copies_) {
+      status_.notes.push_back(
+          fmt::format("node {0} has the only copy of {1}; if that is gone for good, see 'spate "
+                      "node abandon {0}'",
+                      raw(node), count_of(chains, "chain")));
+    }
+    if (recovery_.lost_chains > 0) {
+      status_.notes.push_back(
+          fmt::format("the data on {} was given up as lost; 'spate fsck' names any files left",
+                      count_of(recovery_.lost_chains, "chain")));
+    }
+
+    const size_t needed = status_.chains == 0 ? outlook_.needed_nodes : needed_nodes_;
+    if (outlook_.usable_nodes < needed) {
       status_.problems.push_back(fmt::format("too few storage nodes are up: {} of the {} needed",
-                                             outlook_.usable_nodes, outlook_.needed_nodes));
+                                             outlook_.usable_nodes, needed));
     } else if (status_.chains == 0 || outlook_.forming) {
       (status_.chains == 0 ? status_.problems : status_.notes)
           .emplace_back("chains are about to form on new disks");
@@ -184,17 +230,40 @@ class Describer {
     recovery_.rebalancing |= outlook_.forming || outlook_.settling;
   }
 
-  void add_totals() {
-    // A disk may be given a capacity so large that a sum of them overflows.
-    __uint128_t capacity_bytes = 0;
+  // Space is counted at the standard replicas, but for what the other tables take.
+  void add_space() {
+    Sum capacity_bytes = 0;
+    Sum used_bytes = 0;
     for (const auto& [id, disk] : state_.disks) {
       if (disk.chains == 0 || !disk.present) continue;
       capacity_bytes += disk.report.capacity_bytes;
-      status_.used_bytes += disk.report.used_bytes;
+      used_bytes += disk.report.used_bytes;
+      free_bytes_ += disk.free_bytes();
+      const uint64_t taken_bytes =
+          std::min({extra_table_bytes(disk), disk.report.used_bytes, disk.report.capacity_bytes});
+      capacity_bytes -= taken_bytes;
+      used_bytes -= taken_bytes;
     }
-    status_.capacity_bytes =
-        static_cast<uint64_t>(std::min<__uint128_t>(capacity_bytes / status_.replicas, UINT64_MAX));
-    status_.used_bytes /= status_.replicas;
+    for (const auto& [id, table] : state_.tables) {
+      if (id == ChainTableId::standard) continue;
+      capacity_bytes += Sum{table.bytes} * status_.replicas;
+      used_bytes += Sum{table.bytes} * status_.replicas;
+    }
+    status_.capacity_bytes = per_replica(capacity_bytes, status_.replicas);
+    status_.used_bytes = per_replica(used_bytes, status_.replicas);
+  }
+
+  uint64_t extra_table_bytes(const Disk& disk) const {
+    uint64_t bytes = 0;
+    for (const wire::ChainUsage& usage : disk.report.chains) {
+      const auto chain = state_.chains.find(usage.chain());
+      if (chain == state_.chains.end()) continue;
+      if (chain->second.record.chain_table != ChainTableId::standard) bytes += usage.used_bytes();
+    }
+    return bytes;
+  }
+
+  void add_counters() {
     for (const auto& [name, value] : totals_) {
       auto& counter = *status_.counters.emplace_back(std::make_unique<wire::CounterT>());
       counter.name = name;
@@ -206,6 +275,11 @@ class Describer {
   const Outlook& outlook_;
   wire::StatusReplyT status_;
   wire::RecoveryT recovery_;
+  Sum free_bytes_ = 0;
+  // To make the degraded chains whole.
+  size_t needed_nodes_ = 0;
+  // The chains whose one complete replica is on that node, and does not work.
+  std::map<NodeId, uint32_t> only_copies_;
   std::map<std::string, uint64_t> totals_{{"meta_requests", 0}};
 };
 

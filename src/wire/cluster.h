@@ -2,7 +2,8 @@
 //
 // Errors with a meaning of their own here:
 //   EIDRM            to a heartbeat: the node has been removed, and should stop
-//   ENOTRECOVERABLE  to a removal: it needs `force`, and the message says what that may lose
+//   ENOTRECOVERABLE  to `remove` or `abandon`: it needs `force`, and the message says what that may
+//                    lose
 #pragma once
 
 #include "base/units.h"

@@ -21,11 +21,6 @@ class Healing : public ModelCluster {
     syncs_begun = 0;
   }
 
-  void kill(size_t position) {
-    nodes[position].running = false;
-    run(wire::failure_timeout);
-  }
-
   // How far the disk that is farthest from the mean fraction in use lies from it.
   double unevenness() const {
     std::vector<double> fractions;
@@ -306,6 +301,17 @@ TEST_F(Healing, AnEmptyClusterLevelsItsCountsOfChains) {
   settle();
   for (const ModelNode& node : nodes)
     EXPECT_NEAR(static_cast<double>(members(node, serving)), 24, 1);
+}
+
+TEST_F(Healing, ATrivialAmountOfDataIsLeftWhereItIs) {
+  found(5);
+  for (const auto& chain : routing->message().chains) {
+    if (chain->members.front().node() == nodes[0].id) sizes[chain->id] = 2 * mib;
+  }
+  syncs_begun = 0;
+  settle();
+  EXPECT_GT(unevenness(), 0.5);
+  EXPECT_EQ(syncs_begun, 0);
 }
 
 TEST_F(Healing, LargerDisksTakeMore) {

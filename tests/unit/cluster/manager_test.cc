@@ -357,6 +357,49 @@ TEST_F(ManagerTest, ARemovedNodeIsStillRefusedAfterARestartAndItsIdIsNotReused) 
   EXPECT_EQ(join(), NodeId{6});
 }
 
+TEST_F(ManagerTest, ATableIsGivenOnlyOnceItIsDurable) {
+  start_healthy();
+  const wire::TableRequestT request{.replicas = 1};
+  store.broken = true;
+  EXPECT_TRUE(fails_with(call(request), EAGAIN, "the store is full"));
+  EXPECT_TRUE(fails_with(call(request), EAGAIN, "the store is full"));
+  EXPECT_EQ(manager->routing()->message().tables.size(), 1);
+
+  store.broken = false;
+  run(wire::heartbeat_interval);
+  const ChainTableId table = must(call(request)).chain_table;
+  must(start());
+  EXPECT_EQ(manager->routing()->table(table)->chains.size(), 3 * chains_per_disk);
+  EXPECT_EQ(must(call(request)).chain_table, table);
+}
+
+TEST_F(ManagerTest, ATableThatWasSavedInPartIsCompleted) {
+  start_healthy();
+  const wire::TableRequestT request{.replicas = 2};
+  const ChainTableId table = must(call(request)).chain_table;
+  Records records = must(load_records(store));
+  const size_t all = records.chains.size();
+  records.chains.resize(chains_per_disk + 5);
+  store.inner = must(kv::open_embedded_store(store.folder / "crashed"));
+  must(save_records(store, records));
+
+  must(start());
+  EXPECT_EQ(must(call(request)).chain_table, table);
+  EXPECT_EQ(manager->routing()->table(table)->chains.size(), 5);
+  run(quiet_period + 1s);
+  EXPECT_EQ(chains(), all);
+}
+
+TEST_F(ManagerTest, TheMinimumMayPassTheStandardReplicasForAWiderTable) {
+  must(start(1, 3));
+  while (nodes.size() < 3) join();
+  const ChainTableId table = must(call(wire::TableRequestT{.replicas = 3})).chain_table;
+  EXPECT_EQ(manager->routing()->table(table)->min_replicas, 2);
+  must(start(0, 0, 3));
+  EXPECT_EQ(manager->routing()->table(table)->min_replicas, 3);
+  EXPECT_EQ(status().min_replicas, 1);
+}
+
 TEST(Membership, APauseOfTheManagerIsNotTheNodesSilence) {
   Records records;
   records.cluster.id = ClusterId{1};

@@ -47,10 +47,11 @@ class ModelCluster : public ::testing::Test {
   using enum wire::ReplicaState;
   static constexpr Duration replace_after = 1min;
 
-  void found(size_t node_count, size_t disk_count = 1, uint32_t replicas = 3) {
+  void found(size_t node_count, size_t disk_count = 1, uint32_t replicas = 3,
+             uint32_t min_replicas = 0) {
     stored_.cluster.id = ClusterId{1};
     stored_.cluster.replicas = replicas;
-    stored_.cluster.min_replicas = std::min(replicas, default_min_replicas);
+    stored_.cluster.min_replicas = min_replicas;
     restart_manager();
     while (nodes.size() < node_count) add_node(disk_count);
     settle();
@@ -75,10 +76,10 @@ class ModelCluster : public ::testing::Test {
     return nodes.emplace_back(std::move(node));
   }
 
-  // Adds to every chain, by amounts that differ by up to a third.
-  void write(uint64_t bytes) {
-    for (const auto& chain : routing->message().chains) {
-      sizes[chain->id] += bytes / 6 * (5 + raw(chain->id) * 7 % 3);
+  // Adds to every chain of the table, by amounts that differ by up to a third.
+  void write(uint64_t bytes, ChainTableId table = ChainTableId::standard) {
+    for (const ChainId chain : routing->table(table)->chains) {
+      sizes[chain] += bytes / 6 * (5 + raw(chain) * 7 % 3);
     }
   }
 
@@ -140,6 +141,17 @@ class ModelCluster : public ::testing::Test {
     return {};
   }
 
+  Result<ChainTableId> ask_for_table(uint32_t replicas) {
+    const ChainTableId table = SPATE_TRY(membership->provide_table(replicas, now));
+    publish();
+    return table;
+  }
+
+  void kill(size_t position) {
+    nodes[position].running = false;
+    run(wire::failure_timeout);
+  }
+
   wire::StatusReplyT status() const { return membership->status({}); }
 
   size_t members(const ModelNode& node, wire::ReplicaState state) const {
@@ -194,11 +206,11 @@ class ModelCluster : public ::testing::Test {
   }
 
   void check(const wire::ChainRecordT& chain) {
-    EXPECT_GT(serving_nodes(chain), 0);
+    EXPECT_TRUE(chain.members.empty() || serving_nodes(chain) > 0);
     EXPECT_TRUE(std::ranges::is_partitioned(chain.members, is_in_sync));
     EXPECT_LE(std::ssize(chain.members) -
                   std::ranges::count(chain.members, offline, &wire::ChainMember::state),
-              stored_.cluster.replicas + 1);
+              make_table(stored_.cluster, chain.chain_table).replicas + 1);
     syncs_begun += find_member(chain, syncing) != nullptr ? 1 : 0;
   }
 

@@ -1,5 +1,6 @@
 #include "cluster/records.h"
 
+#include "cluster/table.h"
 #include "kv/rocksdb/embedded_store.h"
 #include "support/results.h"
 #include "support/scratch_folder.h"
@@ -70,6 +71,24 @@ TEST_F(StoredRecords, AChainWithoutAServingMemberIsNamed) {
   for (auto& member : records.chains[1].members) member.mutate_state(wire::ReplicaState::offline);
   must(save_records(*store, records));
   EXPECT_TRUE(fails_with(load_records(*store), EBADMSG, "chain 2"));
+}
+
+TEST_F(StoredRecords, ChainsOfOtherTablesAndLostOnesComeBack) {
+  Records records = with_chains(3);
+  records.chains[1].chain_table = table_with(records.cluster, 5);
+  records.chains[2].members.clear();
+  must(save_records(*store, records));
+  EXPECT_TRUE(must(load_records(*store)).chains == records.chains);
+}
+
+TEST_F(StoredRecords, AChainOfAnImpossibleTableIsNamed) {
+  // The second would have the standard table's replicas.
+  for (const uint32_t table : {0, 4, 7}) {
+    Records records = with_chains(2);
+    records.chains[1].chain_table = ChainTableId{table};
+    must(save_records(*store, records));
+    EXPECT_TRUE(fails_with(load_records(*store), EBADMSG, "chain 2"));
+  }
 }
 
 TEST_F(StoredRecords, AChainOnAnUnknownDiskIsNamed) {
