@@ -21,6 +21,10 @@ Buffer Buffer::allocate_pages(size_t size) {
   return {std::move(pages), {data, size}};
 }
 
+bool Buffer::is_pooled() const { return PagePool::owns(owner_); }
+
+void Buffer::forgo_reuse() const { PagePool::forgo_reuse(owner_); }
+
 Buffer Buffer::copy_of(std::string_view bytes) {
   Buffer copy = allocate(bytes.size());
   if (!bytes.empty()) std::memcpy(copy.data(), bytes.data(), bytes.size());

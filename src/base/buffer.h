@@ -35,6 +35,12 @@ class Buffer {
   std::span<std::byte> span() const { return bytes_; }
   std::string_view view() const { return {reinterpret_cast<const char*>(data()), size()}; }
 
+  // Whether the bytes came from allocate_pages().
+  bool is_pooled() const;
+  // For pooled bytes that the kernel may go on reading after the last handle has gone: their pages
+  // are then left to it, instead of being used again.
+  void forgo_reuse() const;
+
   Buffer slice(size_t offset, size_t length) const {
     SPATE_CHECK(offset <= size() && length <= size() - offset);
     return {owner_, bytes_.subspan(offset, length)};

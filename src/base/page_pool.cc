@@ -27,6 +27,18 @@ std::byte* map_aligned(size_t size, size_t alignment) {
 
 }  // namespace
 
+struct PagePool::Releaser {
+  PagePool* pool;
+  Slabs::iterator slab;
+  bool reusable = true;
+
+  void operator()(std::byte* piece) const {
+    // Pages that cannot be dropped, as when they are locked, stay out of use.
+    if (!reusable && madvise(piece, slab->piece_bytes, MADV_DONTNEED) != 0) return;
+    pool->release(slab, piece);
+  }
+};
+
 PagePool& PagePool::shared() {
   static auto* const pool = new PagePool;  // Never destroyed: buffers may outlive main().
   return *pool;
@@ -49,7 +61,17 @@ std::shared_ptr<std::byte> PagePool::allocate(size_t size) {
   lock.unlock();
   // All that is not handed out stays poisoned. Direct I/O may use the rest of the last page.
   ASAN_UNPOISON_MEMORY_REGION(piece, round_up(size, Buffer::page_bytes));
-  return {piece, [this, slab](std::byte* done) { release(slab, done); }};
+  return {piece, Releaser{this, slab}};
+}
+
+bool PagePool::owns(const std::shared_ptr<void>& piece) {
+  return std::get_deleter<Releaser>(piece) != nullptr;
+}
+
+void PagePool::forgo_reuse(const std::shared_ptr<void>& piece) {
+  Releaser& releaser = *std::get_deleter<Releaser>(piece);
+  const std::lock_guard lock(releaser.pool->mutex_);
+  releaser.reusable = false;
 }
 
 PagePool::Slab PagePool::make_slab(size_t piece_bytes) {

@@ -23,6 +23,10 @@ class PagePool {
 
   std::shared_ptr<std::byte> allocate(size_t size);
 
+  static bool owns(const std::shared_ptr<void>& piece);
+  // The piece gets fresh pages before it is handed out again.
+  static void forgo_reuse(const std::shared_ptr<void>& piece);
+
  private:
   static constexpr size_t slab_bytes = 2 * mib;
   static constexpr size_t max_idle_bytes = 128 * mib;
@@ -35,6 +39,8 @@ class PagePool {
     std::vector<std::byte*> free_pieces;
   };
   using Slabs = std::list<Slab>;
+
+  struct Releaser;
 
   Slab make_slab(size_t piece_bytes);
   void release(Slabs::iterator slab, std::byte* piece);

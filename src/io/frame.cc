@@ -80,6 +80,10 @@ Frame failure_frame(uint64_t call_id, const Error& error) {
   return {frame_front({.kind = FrameKind::failure, .call_id = call_id}, wire::encode(failure), {})};
 }
 
+Frame receipt_frame(uint64_t call_id) {
+  return {frame_front({.kind = FrameKind::receipt, .call_id = call_id}, {}, {})};
+}
+
 Result<> check_header(const FrameHeader& header, size_t message_limit_bytes) {
   if (header.magic != FrameHeader::expected_magic) {
     return fail(EPROTO, "malformed message: it is not in the SpateFS protocol");

@@ -10,7 +10,7 @@
 
 namespace spate::io {
 
-enum class FrameKind : uint8_t { request = 1, reply = 2, failure = 3 };
+enum class FrameKind : uint8_t { request = 1, reply = 2, failure = 3, receipt = 4 };
 
 struct FrameHeader {
   static constexpr uint32_t expected_magic = 0x54415053;  // "SPAT"
@@ -45,6 +45,8 @@ using Frame = std::vector<Buffer>;
 Result<Frame> request_frame(uint64_t call_id, const Call& call);
 Result<Frame> reply_frame(uint64_t call_id, const Reply& reply);
 Frame failure_frame(uint64_t call_id, const Error& error);
+// Tells the server that a reply has been read, so that it may use the memory again.
+Frame receipt_frame(uint64_t call_id);
 
 Result<> check_header(const FrameHeader& header, size_t message_limit_bytes);
 Result<FrameBody> parse_body(const FrameHeader& header, const Buffer& body);

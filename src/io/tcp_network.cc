@@ -1,5 +1,6 @@
 #include "io/tcp_network.h"
 
+#include <algorithm>
 #include <map>
 
 #include "io/handshake.h"
@@ -53,7 +54,7 @@ class Channel final : public TcpStream {
                     .started = loop().now(),
                     .timeout = call.timeout};
     if (state_ == State::ready) {
-      pending.end_position = send(*std::move(frame));
+      pending.end_position = send(*std::move(frame), nullptr, id);
     } else {
       pending.unsent = *std::move(frame);
     }
@@ -106,6 +107,7 @@ class Channel final : public TcpStream {
     const bool answers = header().kind == FrameKind::reply || header().kind == FrameKind::failure;
     if (!answers || header().payload_bytes != 0) return close({EPROTO, "malformed reply"});
     heard_at_ = loop().now();
+    on_taken(header().call_id);
     receive_body();
   }
 
@@ -149,7 +151,10 @@ class Channel final : public TcpStream {
   }
 
   void on_bulk(std::vector<Buffer> filled) override {
-    const auto found = calls_.find(std::exchange(arriving_call_id_, 0));
+    const uint64_t id = std::exchange(arriving_call_id_, 0);
+    const auto may_be_lent = [](const Buffer& segment) { return segment.size() >= min_loan_bytes; };
+    if (std::ranges::any_of(filled, may_be_lent)) send(receipt_frame(id));
+    const auto found = calls_.find(id);
     if (found != calls_.end()) {
       if (found == calls_.begin()) oldest_answered_at_ = loop().now();
       if (header().kind == FrameKind::failure) {

@@ -91,6 +91,10 @@ void TcpSession::start(FileDescriptor socket, Frame proof) {
 }
 
 void TcpSession::on_header() {
+  if (header().kind == FrameKind::receipt && header().body_bytes() == 0) {
+    on_taken(header().call_id);
+    return receive_header(max_message_bytes);
+  }
   if (header().kind != FrameKind::request || header().segment_count != 0 || header().call_id == 0) {
     return on_malformed({EPROTO, "malformed message: it is not a request"});
   }
@@ -160,10 +164,13 @@ void TcpSession::answer(uint64_t call_id, size_t cost_bytes, const Result<Reply>
   budget_.used_bytes += message_bytes;
   cost_bytes += message_bytes;
   in_transit_bytes_ += cost_bytes;
-  send(*std::move(frame), [this, cost_bytes] {
-    in_transit_bytes_ -= cost_bytes;
-    release(cost_bytes);
-  });
+  send(
+      *std::move(frame),
+      [this, cost_bytes] {
+        in_transit_bytes_ -= cost_bytes;
+        release(cost_bytes);
+      },
+      call_id);
 }
 
 void TcpSession::on_malformed(const Error& cause) {

@@ -1,5 +1,6 @@
 #include "io/tcp_stream.h"
 
+#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
@@ -29,6 +30,7 @@ void tune(int socket) {
   const auto set = [socket](int level, int option, int value) {
     setsockopt(socket, level, option, &value, sizeof value);
   };
+  fcntl(socket, F_SETFL, O_NONBLOCK);
   set(IPPROTO_TCP, TCP_NODELAY, 1);
   // Frees what is held for a host that vanished while idle, after about two minutes.
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
@@ -87,6 +89,7 @@ void TcpStream::abandon() {
   expected_ = Part::none;
   destinations_.clear();
   outgoing_.clear();
+  loans_.write_off();
   sent_hooks_.clear();
 }
 
@@ -218,11 +221,12 @@ void TcpStream::wait_until_readable() {
   });
 }
 
-uint64_t TcpStream::send(Frame frame, Task on_sent) {
+uint64_t TcpStream::send(Frame frame, Task on_sent, uint64_t call_id) {
   if (!is_open()) return queued_bytes_;
   for (Buffer& piece : frame) {
     queued_bytes_ += piece.size();
-    if (!piece.empty()) outgoing_.push_back(std::move(piece));
+    const bool lent = call_id != 0 && loans_.lend(call_id, piece);
+    if (!piece.empty()) outgoing_.push_back({std::move(piece), lent});
   }
   if (on_sent) sent_hooks_.emplace_back(queued_bytes_, std::move(on_sent));
   if (!std::exchange(flush_pending_, true)) {
@@ -234,11 +238,19 @@ uint64_t TcpStream::send(Frame frame, Task on_sent) {
 void TcpStream::flush() {
   while (!outgoing_.empty()) {
     Pieces pieces;
-    for (auto piece = outgoing_.begin(); piece != outgoing_.end() && !pieces.full(); ++piece) {
-      pieces.add(piece->span());
+    ssize_t count = 0;
+    if (const Outgoing& first = outgoing_.front(); first.lent) {
+      pieces.add(first.bytes.span());
+      count = send_lent(socket_->native_handle(), first.bytes);
+    } else {
+      auto piece = outgoing_.begin();
+      for (; piece != outgoing_.end() && !piece->lent && !pieces.full(); ++piece) {
+        pieces.add(piece->bytes.span());
+      }
+      const msghdr message = pieces.message();
+      const int more = piece != outgoing_.end() ? MSG_MORE : 0;
+      count = sendmsg(socket_->native_handle(), &message, MSG_DONTWAIT | MSG_NOSIGNAL | more);
     }
-    const msghdr message = pieces.message();
-    const ssize_t count = sendmsg(socket_->native_handle(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (count < 0 && !would_block(errno)) return close({ENOTCONN, error_text(errno)});
     if (count > 0) advance_outgoing(count);
     if (is_open() && std::cmp_less(count, pieces.total_bytes())) {
@@ -253,7 +265,7 @@ void TcpStream::flush() {
 void TcpStream::advance_outgoing(size_t count) {
   sent_bytes_ += count;
   while (count > 0) {
-    Buffer& first = outgoing_.front();
+    Buffer& first = outgoing_.front().bytes;
     if (count < first.size()) {
       first = first.slice(count, first.size() - count);
       break;

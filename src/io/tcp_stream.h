@@ -2,7 +2,7 @@
 // It belongs to one EventLoop, and keeps itself alive while it waits for the socket.
 //
 // Asio only says when the socket is ready. The transfers are our own non-blocking calls, so that
-// once close() returns, nothing can touch a buffer that was lent to the stream.
+// once close() returns, nothing can touch an application's memory.
 #pragma once
 
 #include <deque>
@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "io/event_loop.h"
 #include "io/frame.h"
+#include "io/page_loans.h"
 
 namespace spate::io {
 
@@ -42,8 +43,10 @@ class TcpStream : public std::enable_shared_from_this<TcpStream> {
   const FrameHeader& header() const { return header_; }
 
   // Frames queued in one turn of the loop go out in one system call. Returns the position in the
-  // stream at which this one ends.
-  uint64_t send(Frame frame, Task on_sent = nullptr);
+  // stream at which this one ends. With a `call_id`, large pooled pieces are lent to the socket,
+  // and held until on_taken().
+  uint64_t send(Frame frame, Task on_sent = nullptr, uint64_t call_id = 0);
+  void on_taken(uint64_t call_id) { loans_.repay(call_id); }
   uint64_t sent_bytes() const { return sent_bytes_; }
   uint64_t received_bytes() const { return received_bytes_; }
 
@@ -62,6 +65,10 @@ class TcpStream : public std::enable_shared_from_this<TcpStream> {
  private:
   enum class Part { none, header, body, bulk, discarded };
   struct Socket;
+  struct Outgoing {
+    Buffer bytes;
+    bool lent;
+  };
 
   void expect(Part part);
   void pump();
@@ -92,7 +99,8 @@ class TcpStream : public std::enable_shared_from_this<TcpStream> {
   bool pumping_ = false;
   bool may_be_readable_ = false;
 
-  std::deque<Buffer> outgoing_;
+  std::deque<Outgoing> outgoing_;
+  PageLoans loans_;
   std::deque<std::pair<uint64_t, Task>> sent_hooks_;
   uint64_t queued_bytes_ = 0;
   uint64_t sent_bytes_ = 0;
