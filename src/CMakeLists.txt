@@ -52,3 +52,18 @@ add_subdirectory(capi)
 add_executable(spate cli/main.cc)
 target_compile_definitions(spate PRIVATE SPATE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(spate PRIVATE spate_cli)
+
+install(TARGETS spate)
+# mount(8) looks for its helpers in /sbin, whatever the prefix.
+set(SPATE_MOUNT_HELPER_DIR /sbin CACHE STRING "Where to install the link mount.spate; empty for nowhere")
+if(SPATE_MOUNT_HELPER_DIR)
+  install(CODE "
+    set(folder \"\$ENV{DESTDIR}${SPATE_MOUNT_HELPER_DIR}\")
+    cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX OUTPUT_VARIABLE binary)
+    cmake_path(APPEND binary \"${CMAKE_INSTALL_BINDIR}\" spate)
+    execute_process(COMMAND \"${CMAKE_COMMAND}\" -E make_directory \"\${folder}\" ERROR_QUIET)
+    file(CREATE_LINK \"\${binary}\" \"\${folder}/mount.spate\" SYMBOLIC RESULT failure)
+    if(failure)
+      message(WARNING \"The fstab type spate needs a link to \${binary} at \${folder}/mount.spate: \${failure}\")
+    endif()")
+endif()
