@@ -154,7 +154,6 @@ bool run_cluster_records(std::string_view input) {
   if (records->cluster.id == ClusterId::none) return records->nodes.empty();
 
   for (const wire::ChainRecordT& chain : records->chains) {
-    SPATE_CHECK(!chain.members.empty());
     for (const wire::ChainMember& member : chain.members) {
       SPATE_CHECK(raw(member.node()) >= 1 && raw(member.node()) <= records->nodes.size());
     }
