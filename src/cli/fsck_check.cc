@@ -92,6 +92,7 @@ class ChainCheck {
 
   // Says whether any replica could be reached.
   Result<bool> run() {
+    if (shared_.routing.is_lost(chain_)) return false;  // Only the files on it are worth a finding.
     replicas_.adopt(shared_.routing);
     std::optional<wire::ChunkKey> from = wire::first_key(chain_);
     while (from && !replicas_.members().empty()) {
@@ -285,7 +286,9 @@ Result<> report_files_on(const std::set<ChainId>& lost, std::span<const wire::In
       shared.report.add(
           {.kind = Kind::unreachable,
            .inode = file.id,
-           .text = fmt::format("its data in chain {} cannot be reached", raw((*chains)[i]))});
+           .text = fmt::format(
+               "its data in chain {} {}", raw((*chains)[i]),
+               shared.routing.is_lost((*chains)[i]) ? "is lost" : "cannot be reached")});
     }
   }
   return {};

@@ -34,7 +34,14 @@ class StoreAuditor final : public Auditor {
       const cluster::RoutingPtr routing = routing_();
       RecordAudit audit(transaction, *routing, reply);
       if (request.from.empty()) SPATE_TRY(audit.check_root());
-      for (const kv::KeyValue& record : page) SPATE_TRY(audit.check(record));
+      for (const kv::KeyValue& record : page) {
+        if (audit.is_spent()) {
+          reply.next = record.key;
+          break;
+        }
+        SPATE_TRY(audit.check(record));
+      }
+      audit.finish();
       return reply;
     });
   }

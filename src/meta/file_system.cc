@@ -7,6 +7,8 @@
 #include "meta/apply_once.h"
 #include "meta/keys.h"
 #include "meta/leases.h"
+#include "meta/locks.h"
+#include "meta/naming.h"
 #include "meta/procedures.h"
 
 namespace spate::meta {
@@ -37,24 +39,25 @@ std::string describe(InodeId at, std::string_view path = {}) {
   return printable(path.substr(0, wire::max_path_bytes));
 }
 
-std::string subject_of(const wire::RenameRequestT& request) {
-  return describe(request.at, request.path) + " -> " + describe(request.new_at, request.new_path);
+template <class Request>
+std::string subject_of(const Request& request) {
+  if constexpr (requires { request.new_path; }) {
+    return describe(request.at, request.path) + " -> " + describe(request.new_at, request.new_path);
+  } else if constexpr (requires { request.path; }) {
+    return describe(request.at, request.path);
+  } else if constexpr (requires { request.inode; }) {
+    return describe(request.inode);
+  } else {
+    return describe(request.directory);
+  }
 }
-std::string subject_of(const wire::ListRequestT& request) { return describe(request.directory); }
-std::string subject_of(const wire::GrantRequestT& request) { return describe(request.inode); }
-std::string subject_of(const wire::PublishRequestT& request) { return describe(request.inode); }
-std::string subject_of(const auto& request) { return describe(request.at, request.path); }
 
 Inode make_root(int64_t now_ns, uint32_t uid, uint32_t gid) {
-  Inode root;
-  root.id = root.parent = root.tree = InodeId::root;
-  root.kind = wire::FileKind::directory;
+  Inode root = new_inode(InodeId::root, wire::FileKind::directory, now_ns);
+  root.parent = root.tree = InodeId::root;
   root.mode = 0755;
   root.uid = uid;
   root.gid = gid;
-  root.links = 2;
-  root.data_version = 1;
-  root.atime_ns = root.mtime_ns = root.ctime_ns = now_ns;
   root.layout = wire::Layout(/*seed=*/0, cluster::default_chunk_bytes, ChainTableId::standard,
                              /*table_size=*/0, cluster::default_stripe_width);
   return root;
@@ -84,9 +87,12 @@ Result<> prepare_store(kv::Store& store, WallTime now, uint32_t root_uid, uint32
     if (SPATE_TRY(is_formatted(transaction))) return {};
     transaction.set(keys::format(),
                     wire::encode_record(wire::NamespaceFormatT{.version = namespace_format}));
-    Tree tree(transaction, now);
-    tree.save(make_root(tree.now_ns(), root_uid, root_gid));
-    return {};
+    Inodes inodes(transaction, now);
+    const Inode root = make_root(inodes.now_ns(), root_uid, root_gid);
+    inodes.save(root);
+    Trees trees(inodes);
+    trees.save(root.id, {});
+    return trees.charge(root.tree, usage_of(root));
   });
 }
 
@@ -106,7 +112,7 @@ Result<wire::ReplyTo<Request>> FileSystem::run_transaction(const Request& reques
   // Taken before the epoch is read, so that the fence of a later epoch outlasts the grant.
   const int64_t grant_expires_s = grant_expiry_s(clock_.wall_time());
   const auto work = [&](kv::Transaction& transaction) {
-    Context context{Tree(transaction, clock_.wall_time()), routing_, fresh_id, grant_expires_s,
+    Context context{Inodes(transaction, clock_.wall_time()), routing_, fresh_id, grant_expires_s,
                     unfinished_cut};
     return run(context, request);
   };
@@ -154,6 +160,10 @@ Result<wire::LeaseReplyT> FileSystem::serve(const wire::LeaseRequestT& request) 
       store_, [&](kv::Transaction& transaction) { return renew_lease(transaction, request); });
 }
 
+Result<wire::LockReplyT> FileSystem::serve(const wire::LockRequestT& request) {
+  return serve_lock(store_, request);
+}
+
 template Result<wire::InodeReplyT> FileSystem::serve(const wire::StatRequestT&);
 template Result<wire::OpenReplyT> FileSystem::serve(const wire::OpenRequestT&);
 template Result<wire::OpenReplyT> FileSystem::serve(const wire::GrantRequestT&);
@@ -163,5 +173,13 @@ template Result<wire::EmptyT> FileSystem::serve(const wire::RenameRequestT&);
 template Result<wire::ListReplyT> FileSystem::serve(const wire::ListRequestT&);
 template Result<wire::InodeReplyT> FileSystem::serve(const wire::ChangeRequestT&);
 template Result<wire::InodeReplyT> FileSystem::serve(const wire::PublishRequestT&);
+template Result<wire::InodeReplyT> FileSystem::serve(const wire::LinkRequestT&);
+template Result<wire::InodeReplyT> FileSystem::serve(const wire::AllocateRequestT&);
+template Result<wire::GetAttributeReplyT> FileSystem::serve(const wire::GetAttributeRequestT&);
+template Result<wire::InodeReplyT> FileSystem::serve(const wire::SetAttributeRequestT&);
+template Result<wire::EmptyT> FileSystem::serve(const wire::DetachRequestT&);
+template Result<wire::InodeReplyT> FileSystem::serve(const wire::SetLayoutRequestT&);
+template Result<wire::EmptyT> FileSystem::serve(const wire::SetQuotaRequestT&);
+template Result<wire::UsageReplyT> FileSystem::serve(const wire::UsageRequestT&);
 
 }  // namespace spate::meta

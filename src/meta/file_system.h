@@ -24,6 +24,7 @@ class FileSystem {
   template <class Request>
   Result<wire::ReplyTo<Request>> serve(const Request& request);
   Result<wire::LeaseReplyT> serve(const wire::LeaseRequestT& request);
+  Result<wire::LockReplyT> serve(const wire::LockRequestT& request);
 
  private:
   template <class Request>

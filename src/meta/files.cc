@@ -1,7 +1,9 @@
 // The procedures that open files and change their attributes and lengths.
 #include "cluster/stripe.h"
+#include "meta/attributes.h"
 #include "meta/new_layout.h"
 #include "meta/procedures.h"
+#include "meta/quotas.h"
 
 namespace spate::meta {
 namespace {
@@ -25,8 +27,31 @@ Result<> check_not_cutting(Context& context, const Inode& file) {
 }
 
 void note_new_data(const Context& context, Inode& file) {
-  file.mtime_ns = file.ctime_ns = context.tree.now_ns();
+  file.mtime_ns = file.ctime_ns = context.inodes.now_ns();
   ++file.data_version;
+}
+
+Result<> resize(Context& context, Inode& file, uint64_t length) {
+  const Usage before = usage_of(file);
+  file.length = length;
+  file.allocated_bytes = std::min(file.allocated_bytes, length);
+  return context.trees.charge(file.tree, usage_of(file) + -before);
+}
+
+// Overwrites count as new bytes, and a repeated publish counts twice. So the estimate can be far
+// off, and only a truncation may take it back to zero.
+uint64_t estimate_allocation(const Inode& file, const wire::PublishRequestT& request, bool grew) {
+  const uint64_t added =
+      file.allocated_bytes + std::min(request.written_bytes, UINT64_MAX - file.allocated_bytes);
+  const uint64_t least = added > 0 || grew ? 1 : 0;
+  return std::min(file.length, std::max(added - std::min(added, request.punched_bytes), least));
+}
+
+Result<wire::InodeReplyT> reply_with_room(Context& context, Inode file) {
+  const std::optional<uint64_t> room = SPATE_TRY(room_bytes(context.trees, file));
+  wire::InodeReplyT reply = reply_with(std::move(file));
+  reply.room_bytes = room;
+  return reply;
 }
 
 Result<> set_length(Context& context, const Caller& caller, Inode& file, uint64_t length) {
@@ -34,11 +59,12 @@ Result<> set_length(Context& context, const Caller& caller, Inode& file, uint64_
   // A cut at or below an unfinished one replaces it, which is the way out if that can never finish.
   if (length > file.length) SPATE_TRY(check_not_cutting(context, file));
   // Even when the file grows there may be bytes to cut: those written but not yet published.
-  if (file.write_reach > 0) context.tree.begin_cut(file);
-  file.length = length;
+  if (file.write_reach > 0) context.inodes.begin_cut(file);
+  SPATE_TRY(resize(context, file, length));
+  SPATE_TRY(check_quotas(context.trees));
   note_new_data(context, file);
   drop_privileges_on_write(file, caller);
-  return {};
+  return drop_capabilities(context.inodes, file);
 }
 
 Result<wire::Layout> layout_for(const Context& context, const wire::Layout& pattern) {
@@ -50,8 +76,9 @@ Result<wire::Layout> layout_for(const Context& context, const wire::Layout& patt
   return new_layout(pattern, context.fresh_id, *routing);
 }
 
-wire::OpenReplyT grant(const Context& context, Inode file, bool write) {
+Result<wire::OpenReplyT> grant(Context& context, Inode file, bool write) {
   wire::OpenReplyT reply;
+  if (write) reply.room_bytes = SPATE_TRY(room_bytes(context.trees, file));
   reply.grant = std::make_unique<wire::GrantT>();
   reply.grant->inode = file.id;
   reply.grant->epoch = file.epoch;
@@ -68,7 +95,7 @@ Result<wire::OpenReplyT> create(Context& context, const wire::OpenRequestT& requ
   file.layout = SPATE_TRY(layout_for(context, place.directory.layout));
   file.epoch = Epoch::first;
   file.write_reach = request.write ? 1 : 0;
-  context.tree.save(file);
+  context.inodes.save(file);
   return grant(context, std::move(file), request.write);
 }
 
@@ -77,7 +104,7 @@ Result<wire::OpenReplyT> create(Context& context, const wire::OpenRequestT& requ
 Result<wire::OpenReplyT> run(Context& context, const wire::OpenRequestT& request) {
   const Caller& caller = *request.caller;
   const bool must_be_new = request.create && request.exclusive;
-  Place place = SPATE_TRY(resolve(context.tree, caller, request.at, request.path,
+  Place place = SPATE_TRY(resolve(context.inodes, caller, request.at, request.path,
                                   must_be_new ? Follow::never : Follow::always));
   if (request.create) {
     if (place.has_trailing_slash) return refuse(EISDIR);
@@ -87,67 +114,88 @@ Result<wire::OpenReplyT> run(Context& context, const wire::OpenRequestT& request
 
   Inode file = SPATE_TRY(existing(std::move(place)));
   if (is_symlink(file)) return refuse(ELOOP);
-  SPATE_TRY(check_is_file(file));
+  if (is_directory(file)) return refuse(EISDIR);
   SPATE_TRY(check_access(
       caller, file,
       (request.read ? may_read : 0) | (request.write || request.truncate ? may_write : 0)));
+  if (!is_file(file)) return fail(ENXIO, "it is a special file, which only a mount can open");
   if (request.write && !request.truncate) SPATE_TRY(check_not_cutting(context, file));
   if (request.truncate) SPATE_TRY(set_length(context, caller, file, 0));
   const bool widens = request.write && file.write_reach == 0;
   if (widens) file.write_reach = 1;
-  if (widens || request.truncate) context.tree.save(file);
+  if (widens || request.truncate) context.inodes.save(file);
   return grant(context, std::move(file), request.write);
 }
 
 Result<wire::OpenReplyT> run(Context& context, const wire::GrantRequestT& request) {
-  Inode file = SPATE_TRY(context.tree.load(request.inode));
+  Inode file = SPATE_TRY(context.inodes.load(request.inode));
   SPATE_TRY(check_is_file(file));
   const uint32_t reach = std::min(request.write_reach, file.layout.stripe_width());
   if (reach > 0) SPATE_TRY(check_not_cutting(context, file));
   if (reach > file.write_reach) {
     file.write_reach = reach;
-    context.tree.save(file);
+    context.inodes.save(file);
   }
   return grant(context, std::move(file), reach > 0);
 }
 
 Result<wire::InodeReplyT> run(Context& context, const wire::ChangeRequestT& request) {
-  Tree& tree = context.tree;
-  Inode inode =
-      SPATE_TRY(resolve_existing(tree, *request.caller, request.at, request.path, request.follow));
+  Inodes& inodes = context.inodes;
+  Inode inode = SPATE_TRY(
+      resolve_existing(inodes, *request.caller, request.at, request.path, request.follow));
   if (request.length) SPATE_TRY(check_is_file(inode));
   if (request.mode && is_symlink(inode)) return refuse(EOPNOTSUPP);
   SPATE_TRY(check_change(request, inode));
 
   if (request.length) SPATE_TRY(set_length(context, *request.caller, inode, *request.length));
   change_ownership(inode, request);
+  if ((request.uid || request.gid) && !is_directory(inode)) {
+    SPATE_TRY(drop_capabilities(inodes, inode));
+  }
   if (request.atime_now || request.atime_ns) {
-    inode.atime_ns = request.atime_now ? tree.now_ns() : *request.atime_ns;
+    inode.atime_ns = request.atime_now ? inodes.now_ns() : *request.atime_ns;
   }
   if (request.mtime_now || request.mtime_ns) {
-    inode.mtime_ns = request.mtime_now ? tree.now_ns() : *request.mtime_ns;
-    if (is_directory(inode)) tree.forget_modification(inode.id);
+    inode.mtime_ns = request.mtime_now ? inodes.now_ns() : *request.mtime_ns;
+    if (is_directory(inode)) inodes.forget_modification(inode.id);
   }
-  inode.ctime_ns = tree.now_ns();
-  tree.save(inode);
-  return reply_with(SPATE_TRY(tree.with_attributes(std::move(inode))));
+  inode.ctime_ns = inodes.now_ns();
+  inodes.save(inode);
+  return reply_with(SPATE_TRY(inodes.with_attributes(std::move(inode))));
 }
 
 Result<wire::InodeReplyT> run(Context& context, const wire::PublishRequestT& request) {
-  Inode file = SPATE_TRY(context.tree.load(request.inode));
+  Inode file = SPATE_TRY(context.inodes.load(request.inode));
   SPATE_TRY(check_is_file(file));
   if (request.epoch > file.epoch) {
     return fail(EINVAL, "epoch {} was never granted", raw(request.epoch));
   }
+  const uint64_t old_length = file.length;
   // An older epoch's length is void, but what it wrote below the cut is still news to caches.
   if (request.epoch == file.epoch) {
     SPATE_TRY(check_length(file, request.length));
     SPATE_TRY(check_not_cutting(context, file));
-    file.length = std::max(file.length, request.length);
+    // The data is stored already, so no quota refuses it.
+    SPATE_TRY(resize(context, file, std::max(file.length, request.length)));
   }
+  file.allocated_bytes = estimate_allocation(file, request, file.length > old_length);
   note_new_data(context, file);
-  context.tree.save(file);
-  return reply_with(std::move(file));
+  context.inodes.save(file);
+  return reply_with_room(context, std::move(file));
+}
+
+Result<wire::InodeReplyT> run(Context& context, const wire::AllocateRequestT& request) {
+  Inode file = SPATE_TRY(context.inodes.load(request.inode));
+  SPATE_TRY(check_is_file(file));
+  SPATE_TRY(check_length(file, request.length));
+  if (request.length > file.length) {
+    SPATE_TRY(check_not_cutting(context, file));
+    SPATE_TRY(resize(context, file, request.length));
+    SPATE_TRY(check_quotas(context.trees));
+    note_new_data(context, file);
+    context.inodes.save(file);
+  }
+  return reply_with_room(context, std::move(file));
 }
 
 }  // namespace spate::meta

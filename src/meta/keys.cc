@@ -46,6 +46,13 @@ Kind kind_of(std::string_view key) {
   if (key.starts_with("mt")) return Kind::intent;
   if (key.starts_with("mo")) return Kind::orphan;
   if (key.starts_with("mr")) return Kind::removal;
+  if (key.starts_with("me")) return Kind::attribute;
+  if (key.starts_with("mq")) return key.size() == numbered_bytes ? Kind::tree : Kind::tree_counter;
+  if (key.starts_with("mz")) return Kind::ended_tree;
+  if (key.starts_with("mw")) return Kind::walk;
+  if (key.starts_with("mx")) return Kind::detachment;
+  if (key.starts_with("my")) return Kind::removal_level;
+  if (key.starts_with("mk")) return Kind::locks;
   return Kind::other;
 }
 
@@ -64,9 +71,17 @@ std::string entry(InodeId directory, std::string_view name) {
 }
 kv::KeyRange entries(InodeId directory) { return under(entry(directory, "")); }
 kv::KeyRange all_entries() { return under("md"); }
-std::string_view name_in(std::string_view entry_key) {
-  return entry_key.substr(tag_bytes + number_bytes);
+std::string attribute(InodeId id, std::string_view name) {
+  std::string key = make("me", place_of(id));
+  key += name;
+  return key;
 }
+kv::KeyRange attributes(InodeId id) { return under(attribute(id, "")); }
+std::string_view name_in(std::string_view key) { return key.substr(tag_bytes + number_bytes); }
+
+std::string tree(InodeId top) { return make("mq", raw(top)); }
+std::string tree_bytes(InodeId top) { return tree(top) + 'b'; }
+std::string tree_inodes(InodeId top) { return tree(top) + 'i'; }
 
 std::string lease(ClientId client) { return make("ml", raw(client)); }
 kv::KeyRange leases() { return under("ml"); }
@@ -84,6 +99,15 @@ kv::KeyRange orphans() { return under("mo"); }
 std::string removal(ChainId chain, InodeId id) { return make("mr", raw(chain), raw(id)); }
 kv::KeyRange removals() { return under("mr"); }
 kv::KeyRange removals(ChainId chain) { return under(make("mr", raw(chain))); }
+std::string walk(InodeId top, InodeId directory) { return make("mw", raw(top), raw(directory)); }
+kv::KeyRange walks() { return under("mw"); }
+kv::KeyRange walks(InodeId top) { return under(make("mw", raw(top))); }
+std::string ended_tree(InodeId top) { return make("mz", raw(top)); }
+kv::KeyRange ended_trees() { return under("mz"); }
+std::string detachment(InodeId top) { return make("mx", raw(top)); }
+kv::KeyRange detachments() { return under("mx"); }
+std::string detachment_count() { return "mp"; }
+std::string removal_level(InodeId top, uint64_t depth) { return make("my", raw(top), depth); }
 
 uint64_t place_in(std::string_view key) { return number_at(key, tag_bytes); }
 ClientId client_in(std::string_view key) { return ClientId{number_at(key, tag_bytes)}; }
@@ -91,5 +115,9 @@ InodeId inode_in(std::string_view key) {
   return InodeId{number_at(key, key.size() - number_bytes)};
 }
 ChainId chain_in(std::string_view key) { return static_cast<ChainId>(number_at(key, tag_bytes)); }
+InodeId top_in(std::string_view key) { return InodeId{number_at(key, tag_bytes)}; }
+uint64_t depth_in(std::string_view level_key) {
+  return number_at(level_key, tag_bytes + number_bytes);
+}
 
 }  // namespace spate::meta::keys

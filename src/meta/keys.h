@@ -20,13 +20,22 @@ enum class Kind {
   intent,
   orphan,
   removal,
+  attribute,
+  tree,
+  tree_counter,
+  ended_tree,
+  walk,
+  detachment,
+  removal_level,
+  locks,
   other
 };
 
 kv::KeyRange all();
 Kind kind_of(std::string_view key);
 
-// What stands for an inode in the keys of inodes, counters and entries. No two have the same.
+// What stands for an inode in the keys of inodes, counters, entries and attributes. No two
+// have the same.
 uint64_t place_of(InodeId id);
 // Of an entry's key, that of the directory.
 uint64_t place_in(std::string_view key);
@@ -43,7 +52,14 @@ std::string subdirectories(InodeId directory);
 std::string entry(InodeId directory, std::string_view name);
 kv::KeyRange entries(InodeId directory);
 kv::KeyRange all_entries();
-std::string_view name_in(std::string_view entry_key);
+std::string attribute(InodeId id, std::string_view name);
+kv::KeyRange attributes(InodeId id);
+// Of an entry's or an attribute's key.
+std::string_view name_in(std::string_view key);
+
+std::string tree(InodeId top);
+std::string tree_bytes(InodeId top);
+std::string tree_inodes(InodeId top);
 
 std::string lease(ClientId client);
 kv::KeyRange leases();
@@ -60,10 +76,22 @@ kv::KeyRange orphans();
 std::string removal(ChainId chain, InodeId id);
 kv::KeyRange removals();
 kv::KeyRange removals(ChainId chain);
+std::string walk(InodeId top, InodeId directory);
+kv::KeyRange walks();
+kv::KeyRange walks(InodeId top);
+std::string ended_tree(InodeId top);
+kv::KeyRange ended_trees();
+std::string detachment(InodeId top);
+kv::KeyRange detachments();
+std::string detachment_count();
+std::string removal_level(InodeId top, uint64_t depth);
 
 // The client of a lease's key, the inode of any queue's key, and the chain of a removal's key.
 ClientId client_in(std::string_view key);
 InodeId inode_in(std::string_view key);
 ChainId chain_in(std::string_view key);
+// The top directory in the key of a tree, its counters, a walk or a removal's level.
+InodeId top_in(std::string_view key);
+uint64_t depth_in(std::string_view level_key);
 
 }  // namespace spate::meta::keys

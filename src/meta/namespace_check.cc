@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "meta/usage_check.h"
+
 namespace spate::meta {
 namespace {
 
 // Bounds the work of naming a file in an absurdly deep tree.
 constexpr size_t max_path_depth = 256;
+
+using OnFlaw = std::function<void(wire::FlawT)>;
 
 // An inode's claim, and what a scan of the entries found.
 struct Tally {
@@ -73,12 +77,12 @@ Result<> keep_miscounted(Auditor& auditor, std::vector<Tally>& tallies) {
   return {};
 }
 
-Result<> check_counts(Auditor& auditor, std::vector<Tally> tallies, const NamespaceCheck& check) {
+Result<> check_counts(Auditor& auditor, std::vector<Tally> tallies, const OnFlaw& on_flaw) {
   // Twice, because a server whose clock lags can change a directory and leave its stamp.
   for (int scan = 0; scan < 2; ++scan) SPATE_TRY(keep_miscounted(auditor, tallies));
   for (const auto& [claim, names, subdirectories] : tallies) {
     const auto report = [&, id = claim.id()](std::string text) {
-      check.on_flaw({.inode = id, .text = std::move(text)});
+      on_flaw({.inode = id, .text = std::move(text)});
     };
     if (names == 0 && claim.names() != 0) {
       report("no entry or orphan record reaches it");
@@ -138,17 +142,26 @@ std::string path_of(InodeId id, const Names& names) {
 }  // namespace
 
 Result<> check_namespace(Auditor& auditor, const NamespaceCheck& check) {
+  bool is_flawed = false;
+  const OnFlaw on_flaw = [&](wire::FlawT flaw) {
+    is_flawed = true;
+    check.on_flaw(std::move(flaw));
+  };
+  UsageCheck usage;
   std::vector<Tally> slice;
   SPATE_TRY(scan_all(auditor, wire::AuditRequestT{}, [&](wire::AuditReplyT& reply) -> Result<> {
-    for (const auto& flaw : reply.flaws) check.on_flaw(std::move(*flaw));
+    for (const auto& flaw : reply.flaws) on_flaw(std::move(*flaw));
+    usage.add(reply.tallies);
     if (check.on_inodes) SPATE_TRY(check.on_inodes(reply.claims));
     if (slice.size() + reply.claims.size() > check.slice_inodes) {
-      SPATE_TRY(check_counts(auditor, std::exchange(slice, {}), check));
+      SPATE_TRY(check_counts(auditor, std::exchange(slice, {}), on_flaw));
     }
     for (const wire::InodeClaim& claim : reply.claims) slice.push_back({claim});
     return {};
   }));
-  return check_counts(auditor, std::move(slice), check);
+  SPATE_TRY(check_counts(auditor, std::move(slice), on_flaw));
+  // Other damage throws the sums off, and has been reported better.
+  return is_flawed ? Result<>() : usage.finish(auditor, on_flaw);
 }
 
 Result<std::map<InodeId, std::string>> find_paths(Auditor& auditor,

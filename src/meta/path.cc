@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <ranges>
+#include <vector>
 
 namespace spate::meta {
 namespace {
@@ -12,14 +14,14 @@ std::string_view without_leading_slashes(std::string_view path) {
   return path.substr(std::min(path.find_first_not_of('/'), path.size()));
 }
 
-Result<std::optional<Inode>> step(Tree& tree, const Caller& caller, const Inode& directory,
+Result<std::optional<Inode>> step(Inodes& inodes, const Caller& caller, const Inode& directory,
                                   std::string_view name) {
   if (!is_directory(directory)) return refuse(ENOTDIR);
   SPATE_TRY(check_access(caller, directory, may_search));
   if (name.size() > wire::max_name_bytes) return refuse(ENAMETOOLONG);
   if (name == ".") return directory;
-  if (name == "..") return SPATE_TRY(tree.load(directory.parent));
-  return tree.look_up(directory.id, name);
+  if (name == "..") return SPATE_TRY(inodes.load(directory.parent));
+  return inodes.look_up(directory.id, name);
 }
 
 }  // namespace
@@ -30,17 +32,17 @@ Result<> check_path(std::string_view path) {
   return {};
 }
 
-Result<Place> resolve(Tree& tree, const Caller& caller, InodeId at, std::string_view path,
+Result<Place> resolve(Inodes& inodes, const Caller& caller, InodeId at, std::string_view path,
                       Follow follow) {
   SPATE_TRY(check_path(path));
-  Inode current = SPATE_TRY(tree.load(path.starts_with('/') ? InodeId::root : at));
+  Inode current = SPATE_TRY(inodes.load(path.starts_with('/') ? InodeId::root : at));
   std::string expanded;  // Holds `path` once a symlink has been spliced into it.
   int symlinks = 0;
   for (path = without_leading_slashes(path); !path.empty(); path = without_leading_slashes(path)) {
     const std::string_view name = path.substr(0, path.find('/'));
     path.remove_prefix(name.size());
     const bool is_last = without_leading_slashes(path).empty();
-    std::optional<Inode> child = SPATE_TRY(step(tree, caller, current, name));
+    std::optional<Inode> child = SPATE_TRY(step(inodes, caller, current, name));
 
     const bool follows =
         !is_last || follow == Follow::always || (follow == Follow::before_slash && !path.empty());
@@ -48,7 +50,7 @@ Result<Place> resolve(Tree& tree, const Caller& caller, InodeId at, std::string_
       if (++symlinks > max_symlinks) return refuse(ELOOP);
       expanded = child->symlink_target + std::string(path);
       path = expanded;
-      if (path.starts_with('/')) current = SPATE_TRY(tree.load(InodeId::root));
+      if (path.starts_with('/')) current = SPATE_TRY(inodes.load(InodeId::root));
     } else if (is_last) {
       return Place{std::move(current), std::string(name), std::move(child), !path.empty()};
     } else if (child) {
@@ -66,10 +68,21 @@ Result<Inode> existing(Place place) {
   return *std::move(place.inode);
 }
 
-Result<Inode> resolve_existing(Tree& tree, const Caller& caller, InodeId at, std::string_view path,
-                               bool follow) {
+Result<Inode> resolve_existing(Inodes& inodes, const Caller& caller, InodeId at,
+                               std::string_view path, bool follow) {
   return existing(
-      SPATE_TRY(resolve(tree, caller, at, path, follow ? Follow::always : Follow::before_slash)));
+      SPATE_TRY(resolve(inodes, caller, at, path, follow ? Follow::always : Follow::before_slash)));
+}
+
+Result<std::string> path_to(Inodes& inodes, InodeId directory) {
+  if (directory == InodeId::root) return "/";
+  std::vector<std::string> names;
+  SPATE_TRY(inodes.climb(SPATE_TRY(inodes.load(directory)),
+                         [&](const Inode& ancestor) { names.push_back(ancestor.name); }));
+  std::string path;
+  for (const std::string& name : names | std::views::reverse) path += name + '/';
+  path.pop_back();
+  return path;
 }
 
 }  // namespace spate::meta

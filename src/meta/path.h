@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "meta/inodes.h"
 #include "meta/permissions.h"
-#include "meta/tree.h"
 
 namespace spate::meta {
 
@@ -30,13 +30,16 @@ enum class Follow { always, before_slash, never };
 Result<> check_path(std::string_view path);
 
 // Only the last component may be missing. A path that begins with a slash starts at the root.
-Result<Place> resolve(Tree& tree, const Caller& caller, InodeId at, std::string_view path,
+Result<Place> resolve(Inodes& inodes, const Caller& caller, InodeId at, std::string_view path,
                       Follow follow);
 
 // ENOENT if nothing is there, and ENOTDIR if a slash follows what is not a directory.
 Result<Inode> existing(Place place);
 
-Result<Inode> resolve_existing(Tree& tree, const Caller& caller, InodeId at, std::string_view path,
-                               bool follow);
+Result<Inode> resolve_existing(Inodes& inodes, const Caller& caller, InodeId at,
+                               std::string_view path, bool follow);
+
+// The directory's path from the root. That of a detached one begins with its old name.
+Result<std::string> path_to(Inodes& inodes, InodeId directory);
 
 }  // namespace spate::meta

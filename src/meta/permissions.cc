@@ -10,29 +10,36 @@ namespace {
 
 bool is_privileged(const Caller& caller) { return caller.checked || caller.uid == 0; }
 
-bool acts_as_owner(const Caller& caller, const Inode& inode) {
-  return is_privileged(caller) || caller.uid == inode.uid;
-}
-
 bool is_in_group(const Caller& caller, uint32_t gid) {
   return caller.gid == gid || std::ranges::find(caller.groups, gid) != caller.groups.end();
 }
 
+// A checked caller's supplementary groups are unknown. The kernel knows them, and has taken the
+// set-group-id bit out of any mode that the caller may not give it to.
 bool may_use_group(const Caller& caller, uint32_t gid) {
   return is_privileged(caller) || is_in_group(caller, gid);
 }
 
 // Without the group's execute bit, the set-group-id bit gives no privilege.
-void drop_set_group_id(Inode& inode) {
-  if ((inode.mode & S_IXGRP) != 0) inode.mode &= ~S_ISGID;
+bool runs_as_group(const Inode& inode) {
+  return (inode.mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP);
 }
 
-void drop_set_ids(Inode& inode) {
+void drop_set_ids(Inode& inode, const Caller& caller) {
   inode.mode &= ~S_ISUID;
-  drop_set_group_id(inode);
+  if (runs_as_group(inode) || !may_use_group(caller, inode.gid)) inode.mode &= ~S_ISGID;
 }
 
 }  // namespace
+
+Caller unchecked(Caller caller) {
+  caller.checked = false;
+  return caller;
+}
+
+bool acts_as_owner(const Caller& caller, const Inode& inode) {
+  return is_privileged(caller) || caller.uid == inode.uid;
+}
 
 Result<> check_access(const Caller& caller, const Inode& inode, uint32_t wanted) {
   if (is_privileged(caller)) return {};
@@ -53,6 +60,39 @@ Result<> check_removal(const Caller& caller, const Inode& directory, const Inode
     return refuse(EPERM);
   }
   return {};
+}
+
+Result<> check_link(const Caller& caller, const Inode& inode) {
+  if (acts_as_owner(caller, inode)) return {};
+  if (!is_file(inode) || (inode.mode & S_ISUID) != 0 || runs_as_group(inode) ||
+      !check_access(caller, inode, may_read | may_write)) {
+    return refuse(EPERM);
+  }
+  return {};
+}
+
+Result<> check_device(const Caller& caller, const Inode& inode) {
+  // Overlay file systems mark removed files with these, and anyone may make one.
+  const bool is_whiteout = inode.kind == wire::FileKind::character_device && inode.device == 0;
+  if (is_device(inode) && !is_whiteout && !is_privileged(caller)) return refuse(EPERM);
+  return {};
+}
+
+Result<> check_attribute_access(const Caller& caller, const Inode& inode, std::string_view name,
+                                uint32_t wanted) {
+  const bool writes = wanted == may_write;
+  const int hidden = writes ? EPERM : ENODATA;
+  if (name.starts_with("system.")) return {};
+  if (name.starts_with("security.")) {
+    return writes && !is_privileged(caller) ? refuse(EPERM) : Result<>();
+  }
+  if (name.starts_with("trusted.")) return is_privileged(caller) ? Result<>() : refuse(hidden);
+  if (name.starts_with("user.")) {
+    if (!is_file(inode) && !is_directory(inode)) return refuse(hidden);
+    const bool is_sticky = is_directory(inode) && (inode.mode & S_ISVTX) != 0;
+    if (writes && is_sticky && !acts_as_owner(caller, inode)) return refuse(EPERM);
+  }
+  return check_access(caller, inode, wanted);
 }
 
 Result<> check_change(const wire::ChangeRequestT& request, const Inode& inode) {
@@ -89,14 +129,14 @@ void set_ownership(Inode& inode, const Caller& caller, const Inode& directory, u
     inode.mode = (mode & (ACCESSPERMS | S_ISVTX)) | (directory.mode & S_ISGID);
   } else {
     inode.mode = mode & ALLPERMS;
-    if (!may_use_group(caller, inode.gid)) drop_set_group_id(inode);
+    if (runs_as_group(inode) && !may_use_group(caller, inode.gid)) inode.mode &= ~S_ISGID;
   }
 }
 
 void change_ownership(Inode& inode, const wire::ChangeRequestT& request) {
+  if ((request.uid || request.gid) && !is_directory(inode)) drop_set_ids(inode, *request.caller);
   inode.uid = request.uid.value_or(inode.uid);
   inode.gid = request.gid.value_or(inode.gid);
-  if ((request.uid || request.gid) && !is_directory(inode)) drop_set_ids(inode);
   if (request.mode) {
     inode.mode = *request.mode & ALLPERMS;
     if (!may_use_group(*request.caller, inode.gid)) inode.mode &= ~S_ISGID;
@@ -104,7 +144,7 @@ void change_ownership(Inode& inode, const wire::ChangeRequestT& request) {
 }
 
 void drop_privileges_on_write(Inode& file, const Caller& caller) {
-  if (caller.uid != 0) drop_set_ids(file);
+  if (caller.uid != 0) drop_set_ids(file, caller);
 }
 
 }  // namespace spate::meta

@@ -1,7 +1,7 @@
 // Who may do what, by Linux's rules. Root, and a caller whom the kernel has checked, may do all.
 #pragma once
 
-#include "meta/tree.h"
+#include "meta/inodes.h"
 
 namespace spate::meta {
 
@@ -12,11 +12,26 @@ inline constexpr uint32_t may_read = 4;
 inline constexpr uint32_t may_write = 2;
 inline constexpr uint32_t may_search = 1;
 
+// For requests that no system call stands behind, so that the kernel cannot have checked them.
+Caller unchecked(Caller caller);
+
+bool acts_as_owner(const Caller& caller, const Inode& inode);
+
 // EACCES unless the caller has all of `wanted`.
 Result<> check_access(const Caller& caller, const Inode& inode, uint32_t wanted);
 
 // Whether the caller may take `child` out of `directory`, which may be sticky.
 Result<> check_removal(const Caller& caller, const Inode& directory, const Inode& child);
+
+// Whether the caller may give the inode another name, as with Linux's protected_hardlinks.
+Result<> check_link(const Caller& caller, const Inode& inode);
+
+// Whether the caller may make this new inode, which may be a device.
+Result<> check_device(const Caller& caller, const Inode& inode);
+
+// The rules of xattr(7). `wanted` is may_read or may_write.
+Result<> check_attribute_access(const Caller& caller, const Inode& inode, std::string_view name,
+                                uint32_t wanted);
 
 Result<> check_change(const wire::ChangeRequestT& request, const Inode& inode);
 

@@ -1,28 +1,24 @@
 // The meaning of each request, as sequential code over one transaction. FileSystem runs them.
 #pragma once
 
-#include <cerrno>
 #include <optional>
 
 #include "meta/cutter.h"
 #include "meta/path.h"
-#include "meta/tree.h"
+#include "meta/trees.h"
 
 namespace spate::meta {
 
-// The error of a request that cannot be served yet. It reaches the client as EAGAIN, which inside
-// a transaction would mean "run again at once".
-inline constexpr int postponed = ERESTART;
-
 // What a procedure has besides its request.
 struct Context {
-  Tree tree;
+  Inodes inodes;
   const GetRouting& routing;
   // An unused id, if the request may make an inode.
   InodeId fresh_id;
   int64_t grant_expires_s;
   // Set, with the error `postponed`, to a file whose cut has to be finished first.
   std::optional<InodeId>& unfinished_cut;
+  Trees trees{inodes};
 };
 
 // In names.cc.
@@ -30,17 +26,33 @@ Result<wire::InodeReplyT> run(Context& context, const wire::StatRequestT& reques
 Result<wire::ListReplyT> run(Context& context, const wire::ListRequestT& request);
 Result<wire::InodeReplyT> run(Context& context, const wire::MakeRequestT& request);
 Result<wire::EmptyT> run(Context& context, const wire::RemoveRequestT& request);
+Result<wire::InodeReplyT> run(Context& context, const wire::SetLayoutRequestT& request);
+
+// In moves.cc.
 Result<wire::EmptyT> run(Context& context, const wire::RenameRequestT& request);
+Result<wire::InodeReplyT> run(Context& context, const wire::LinkRequestT& request);
 
 // In files.cc. A truncation only begins here: its reply's inode is still `cutting`.
 Result<wire::OpenReplyT> run(Context& context, const wire::OpenRequestT& request);
 Result<wire::OpenReplyT> run(Context& context, const wire::GrantRequestT& request);
 Result<wire::InodeReplyT> run(Context& context, const wire::ChangeRequestT& request);
 Result<wire::InodeReplyT> run(Context& context, const wire::PublishRequestT& request);
+Result<wire::InodeReplyT> run(Context& context, const wire::AllocateRequestT& request);
+
+// In attributes.cc.
+Result<wire::GetAttributeReplyT> run(Context& context, const wire::GetAttributeRequestT& request);
+Result<wire::InodeReplyT> run(Context& context, const wire::SetAttributeRequestT& request);
+
+// In quotas.cc.
+Result<wire::EmptyT> run(Context& context, const wire::SetQuotaRequestT& request);
+Result<wire::UsageReplyT> run(Context& context, const wire::UsageRequestT& request);
+
+// In detachments.cc.
+Result<wire::EmptyT> run(Context& context, const wire::DetachRequestT& request);
 
 // Enters a new inode at `place`, where nothing is. The caller completes and saves it.
 Result<Inode> add_inode(Context& context, const Caller& caller, const Place& place,
-                        wire::FileKind kind, uint32_t mode);
+                        wire::FileKind kind, uint32_t mode, uint64_t device = 0);
 
 inline wire::InodeReplyT reply_with(Inode inode) {
   wire::InodeReplyT reply;

@@ -4,8 +4,8 @@
 #include <cerrno>
 #include <set>
 
+#include "meta/inodes.h"
 #include "meta/keys.h"
-#include "meta/tree.h"
 
 namespace spate::meta {
 namespace {
@@ -24,14 +24,14 @@ void note(Reclaimer::Progress& progress, Result<> outcome) {
 // Swaps the orphan's inode for a removal on each chain that it reached. Gives the keys written.
 Result<size_t> retire_one(kv::Transaction& transaction, WallTime now,
                           const cluster::Routing& routing, InodeId id) {
-  Tree tree(transaction, now);
-  const std::optional<Inode> file = SPATE_TRY(tree.find(id));
+  Inodes inodes(transaction, now);
+  const std::optional<Inode> file = SPATE_TRY(inodes.find(id));
   if (!file) return 0;
   const std::vector<ChainId> chains = SPATE_TRY(reached_chains(*file, routing));
   const std::string removal =
-      wire::encode_record(wire::PendingRemovalT{.epoch = next_epoch(file->epoch, tree.now_ns())});
+      wire::encode_record(wire::PendingRemovalT{.epoch = next_epoch(file->epoch, inodes.now_ns())});
   for (const ChainId chain : chains) transaction.set(keys::removal(chain, id), removal);
-  tree.erase(*file);
+  inodes.erase(*file);
   transaction.clear(keys::orphan(id));
   return chains.size() + 2;
 }
@@ -53,6 +53,7 @@ Reclaimer::Progress Reclaimer::step() {
   note(progress, sight_orphans());
   note(progress, retire_orphans(progress));
   note(progress, remove_chunks(progress));
+  note(progress, lock_sweeper_.step());
   return progress;
 }
 

@@ -10,6 +10,7 @@
 #include "kv/store.h"
 #include "meta/cutter.h"
 #include "meta/lease_watch.h"
+#include "meta/locks.h"
 #include "meta/records.h"
 
 namespace spate::meta {
@@ -27,7 +28,7 @@ class Reclaimer {
 
   // Each time that it has waited out the leases, it can reclaim `max_orphans`.
   Reclaimer(kv::Store& store, const io::Clock& clock, Cutter& cutter, GetRouting routing,
-            size_t max_orphans = 32768);
+            size_t max_orphans = 131072);
 
   // Does a bounded amount of work.
   Progress step();
@@ -48,6 +49,7 @@ class Reclaimer {
   const size_t max_orphans_;
 
   LeaseWatch watch_;
+  LockSweeper lock_sweeper_{store_};
   Sweep orphans_;
   // Goes from chain to chain. A chain with more than a page of removals has a sweep of its own.
   Sweep removals_;

@@ -4,11 +4,15 @@
 
 #include "base/random.h"
 #include "cluster/stripe.h"
+#include "meta/attributes.h"
 #include "meta/keys.h"
 #include "meta/records.h"
 
 namespace spate::meta {
 namespace {
+
+constexpr size_t max_attribute_bytes_read = 8 * mib;
+constexpr size_t max_detachments_counted = 16384;
 
 StoredInode decode_inode(std::string_view stored, uint64_t place) {
   Result<Inode> inode = wire::decode_record<Inode>(stored, "its record");
@@ -45,8 +49,9 @@ Result<std::optional<wire::InodeClaim>> claim_of(kv::Transaction& transaction, c
     if (!counter) return std::nullopt;
     counters.push_back(*counter);
   }
-  return wire::InodeClaim(place, inode.id, mix64(stamp + counters[0]) + counters[1],
-                          inode.id == InodeId::root ? 0 : 1, static_cast<uint32_t>(counters[1]));
+  const uint32_t names = inode.id == InodeId::root || inode.parent == InodeId::none ? 0 : 1;
+  return wire::InodeClaim(place, inode.id, mix64(stamp + counters[0] + names) + counters[1], names,
+                          static_cast<uint32_t>(counters[1]));
 }
 
 Result<> RecordAudit::check_root() {
@@ -54,8 +59,10 @@ Result<> RecordAudit::check_root() {
   if (!root.inode || !is_directory(*root.inode)) {
     report(InodeId::root, "the root directory is missing or damaged");
   }
-  return {};
+  return check_detachment_count();
 }
+
+bool RecordAudit::is_spent() const { return attribute_bytes_read_ > max_attribute_bytes_read; }
 
 Result<> RecordAudit::check(const kv::KeyValue& record) {
   switch (keys::kind_of(record.key)) {
@@ -71,6 +78,23 @@ Result<> RecordAudit::check(const kv::KeyValue& record) {
     case keys::Kind::intent:
     case keys::Kind::orphan:
       return check_queued(record);
+    case keys::Kind::attribute:
+      return check_attribute(record);
+    case keys::Kind::tree:
+      return trees_.check_tree(keys::top_in(record.key));
+    case keys::Kind::tree_counter:
+      return trees_.check_counter(record);
+    case keys::Kind::ended_tree:
+      return trees_.check_ended(keys::inode_in(record.key));
+    case keys::Kind::walk:
+      return trees_.check_walk(record);
+    case keys::Kind::detachment:
+      return check_detachment(record);
+    case keys::Kind::removal_level:
+      return check_removal_level(record);
+    case keys::Kind::locks:
+      check_readable<wire::ClientLocksT>(record, "a client's locks");
+      break;
     case keys::Kind::lease:
       check_readable<wire::ClientLeaseT>(record, "a client's lease");
       break;
@@ -93,10 +117,14 @@ Result<> RecordAudit::check_inode(const kv::KeyValue& record) {
     report(InodeId::none, fmt::format("the inode at place {:016x}: {}", place, damage));
     return {};
   }
-  if (const auto claim = SPATE_TRY(claim_of(transaction_, *inode))) reply_.claims.push_back(*claim);
+  const auto claim = SPATE_TRY(claim_of(transaction_, *inode));
+  if (claim) reply_.claims.push_back(*claim);
+  SPATE_TRY(trees_.check_inode(*inode, claim ? claim->stamp() : 0));
+  SPATE_TRY(check_parent(*inode));
+  SPATE_TRY(check_attribute_sizes(*inode));
   if (is_file(*inode)) return check_file(*inode);
   if (is_directory(*inode)) return check_directory(*inode);
-  if (inode->links == 0) report(inode->id, "it is a symlink with a link count of 0");
+  if (inode->links == 0) report(inode->id, "its link count is 0, but it is no regular file");
   return {};
 }
 
@@ -107,6 +135,10 @@ Result<> RecordAudit::check_file(const Inode& file) {
              file.length > cluster::max_file_bytes(file.layout.chunk_bytes())) {
     report(file.id, fmt::format("its layout cannot hold {} bytes on {} chains", file.length,
                                 file.write_reach));
+  }
+  if (file.allocated_bytes > file.length) {
+    report(file.id, fmt::format("it claims {} bytes of space for a length of {}",
+                                file.allocated_bytes, file.length));
   }
   if (file.links == 0 && !SPATE_TRY(has(keys::orphan(file.id)))) {
     report(file.id, "it has no links and no orphan record, so it will never be reclaimed");
@@ -137,6 +169,97 @@ Result<> RecordAudit::check_directory(const Inode& directory) {
     at = SPATE_TRY(read_inode(at->parent)).inode;
   }
   acyclic_.merge(visited);
+  return {};
+}
+
+// A directory's parent is checked from its entry.
+Result<> RecordAudit::check_parent(const Inode& inode) {
+  if (is_directory(inode)) {
+    if (inode.parent == InodeId::none && !SPATE_TRY(has(keys::detachment(inode.id)))) {
+      report(inode.id, "it is detached, but is not queued for removal");
+    }
+  } else if (inode.parent != InodeId::none && !SPATE_TRY(has(keys::inode(inode.parent)))) {
+    report(inode.id, fmt::format("its parent, inode {}, is missing", raw(inode.parent)));
+  }
+  return {};
+}
+
+Result<> RecordAudit::check_attribute_sizes(const Inode& inode) {
+  if (inode.attribute_list_bytes == 0 && inode.attribute_bytes == 0) return {};
+  const auto records = SPATE_TRY(transaction_.get_range(
+      keys::attributes(inode.id), wire::max_attribute_list_bytes, kv::Read::snapshot));
+  size_t list_bytes = 0;
+  size_t value_bytes = 0;
+  for (const auto& [key, value] : records) {
+    attribute_bytes_read_ += key.size() + value.size();
+    const auto attribute = wire::decode_record<wire::AttributeRecordT>(value, "an attribute");
+    if (!attribute) return {};  // Reported when the scan comes to it.
+    list_bytes += keys::name_in(key).size() + 1;
+    value_bytes += attribute->value.size();
+  }
+  if (list_bytes != inode.attribute_list_bytes ||
+      list_bytes + value_bytes != inode.attribute_bytes) {
+    report(inode.id, fmt::format("its extended attributes take {} bytes and their names {}, but it "
+                                 "counts {} and {}",
+                                 list_bytes + value_bytes, list_bytes, inode.attribute_bytes,
+                                 inode.attribute_list_bytes));
+  }
+  return {};
+}
+
+Result<> RecordAudit::check_attribute(const kv::KeyValue& record) {
+  check_readable<wire::AttributeRecordT>(record, "an extended attribute");
+  const uint64_t place = keys::place_in(record.key);
+  const auto [owner, damage] = SPATE_TRY(read_inode_at(transaction_, place));
+  if (!damage.empty()) return {};
+  if (!owner) {
+    report(InodeId::none,
+           fmt::format("an extended attribute at place {:016x} has no inode", place));
+  } else if (owner->attribute_list_bytes == 0) {
+    report(owner->id, "it has extended attributes, but counts none");
+  } else if (!is_attribute_name(keys::name_in(record.key))) {
+    report(owner->id, "one of its extended attributes has an impossible name");
+  }
+  return {};
+}
+
+Result<> RecordAudit::check_detachment(const kv::KeyValue& record) {
+  const InodeId id = keys::inode_in(record.key);
+  const auto [top, damage] = SPATE_TRY(read_inode(id));
+  if (damage.empty() && (!top || !is_directory(*top) || top->parent != InodeId::none)) {
+    report(id, "it is queued for removal, but is no detached directory");
+  }
+  const auto detachment = wire::decode_record<wire::DetachmentT>(record.value, "its detachment");
+  if (!detachment) {
+    report(id, detachment.error().message);
+  } else if (!SPATE_TRY(has(keys::removal_level(id, detachment->depth)))) {
+    report(id, fmt::format("level {} of its removal is missing", detachment->depth));
+  }
+  return {};
+}
+
+Result<> RecordAudit::check_removal_level(const kv::KeyValue& record) {
+  check_readable<wire::RemovalLevelT>(record, "a removal's level");
+  const InodeId top = keys::top_in(record.key);
+  const uint64_t depth = keys::depth_in(record.key);
+  if (!SPATE_TRY(has(keys::detachment(top)))) {
+    report(top, "a removal has a level in it, but none is queued");
+  } else if (depth > 1 && !SPATE_TRY(has(keys::removal_level(top, depth - 1)))) {
+    report(top, fmt::format("level {} of its removal is missing", depth - 1));
+  }
+  return {};
+}
+
+Result<> RecordAudit::check_detachment_count() {
+  const size_t found =
+      SPATE_TRY(
+          transaction_.get_range(keys::detachments(), max_detachments_counted, kv::Read::snapshot))
+          .size();
+  const auto counted = read_counter(transaction_, keys::detachment_count(), kv::Read::snapshot);
+  if (!counted && !is_damage(counted.error())) return fail(counted.error());
+  if (!counted || std::min<uint64_t>(*counted, max_detachments_counted) != found) {
+    report(InodeId::none, "the count of detached directories is wrong");
+  }
   return {};
 }
 
@@ -176,6 +299,10 @@ Result<> RecordAudit::check_entry(const kv::KeyValue& record) {
            fmt::format("it gives inode {} as its parent, not inode {}", raw(child->parent),
                        raw(directory)),
            name);
+  } else if (is_directory(*child) && child->name != name) {
+    report(directory, "it gives another name as its own", name);
+  } else {
+    return trees_.check_entry(*holder.inode, name, *child);
   }
   return {};
 }

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "cluster/routing.h"
-#include "meta/tree.h"
+#include "meta/tree_audit.h"
 #include "wire/meta_audit.h"
 
 namespace spate::meta {
@@ -25,16 +25,31 @@ class RecordAudit {
  public:
   RecordAudit(kv::Transaction& transaction, const cluster::Routing& routing,
               wire::AuditReplyT& reply)
-      : transaction_(transaction), routing_(routing), reply_(reply) {}
+      : transaction_(transaction),
+        routing_(routing),
+        reply_(reply),
+        trees_(transaction,
+               [this](InodeId inode, std::string text) { report(inode, std::move(text)); }) {}
 
   // These add to the reply, and fail only if the store does.
   Result<> check_root();
   Result<> check(const kv::KeyValue& record);
+  // Completes the reply.
+  void finish() { reply_.tallies = trees_.tallies(); }
+
+  // Whether it has read so much besides the records given that the transaction should end.
+  bool is_spent() const;
 
  private:
   Result<> check_inode(const kv::KeyValue& record);
   Result<> check_file(const Inode& file);
   Result<> check_directory(const Inode& directory);
+  Result<> check_parent(const Inode& inode);
+  Result<> check_attribute_sizes(const Inode& inode);
+  Result<> check_attribute(const kv::KeyValue& record);
+  Result<> check_detachment(const kv::KeyValue& record);
+  Result<> check_removal_level(const kv::KeyValue& record);
+  Result<> check_detachment_count();
   Result<> check_counter(const kv::KeyValue& record);
   Result<> check_entry(const kv::KeyValue& record);
   Result<> check_queued(const kv::KeyValue& record);
@@ -48,6 +63,8 @@ class RecordAudit {
   kv::Transaction& transaction_;
   const cluster::Routing& routing_;
   wire::AuditReplyT& reply_;
+  TreeAudit trees_;
+  size_t attribute_bytes_read_ = 0;
   // Directories known not to be their own ancestors.
   std::set<InodeId> acyclic_{InodeId::root};
 };

@@ -1,10 +1,19 @@
 #include "meta/records.h"
 
+#include <algorithm>
+
 namespace spate::meta {
 
 Result<uint64_t> read_counter(kv::Transaction& transaction, std::string_view key, kv::Read read) {
   const std::optional<std::string> stored = SPATE_TRY(transaction.get(key, read));
   return stored ? kv::decode_counter(*stored) : 0;
+}
+
+Result<> run_batch(kv::Store& store, size_t limit,
+                   const std::function<Result<>(kv::Transaction&, size_t limit)>& body) {
+  return kv::run_transaction(store, [&](kv::Transaction& transaction) {
+    return body(transaction, std::exchange(limit, std::max<size_t>(limit / 2, 1)));
+  });
 }
 
 Result<std::vector<kv::KeyValue>> Sweep::next_page(kv::Store& store, size_t limit) {

@@ -11,6 +11,11 @@
 
 namespace spate::meta {
 
+// Whether the error is about one record, rather than about the store.
+inline bool is_damage(const Error& error) {
+  return error.code == EBADMSG || error.code == EPROTONOSUPPORT;
+}
+
 // `name` says in an error what the record is.
 template <class Record>
 Result<std::optional<Record>> read_record(kv::Transaction& transaction, std::string_view key,
@@ -23,6 +28,11 @@ Result<std::optional<Record>> read_record(kv::Transaction& transaction, std::str
 
 // Zero if it is absent.
 Result<uint64_t> read_counter(kv::Transaction& transaction, std::string_view key, kv::Read read);
+
+// run_transaction() for background work that can stop anywhere. Each attempt gets half the limit of
+// the one before, so that a batch which meets busy records, or takes too long, still gets through.
+Result<> run_batch(kv::Store& store, size_t limit,
+                   const std::function<Result<>(kv::Transaction&, size_t limit)>& body);
 
 // Goes round and round a range of any size, a transaction a page. Records that stay in a queue so
 // never hide those behind them.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "meta/inodes.h"
 #include "meta/keys.h"
-#include "meta/tree.h"
 
 namespace spate::meta {
 namespace {
@@ -57,7 +57,7 @@ Result<> Truncator::finish_intents() {
 
 Result<std::optional<Inode>> Truncator::load_if_cutting(InodeId id) {
   return kv::transact(store_, [&](kv::Transaction& transaction) -> Result<std::optional<Inode>> {
-    std::optional<Inode> file = SPATE_TRY(Tree(transaction, clock_.wall_time()).find(id));
+    std::optional<Inode> file = SPATE_TRY(Inodes(transaction, clock_.wall_time()).find(id));
     if (!file || !file->cutting) return std::nullopt;
     return *std::move(file);
   });
@@ -95,12 +95,12 @@ Result<> Truncator::cut(const std::vector<Inode>& files) {
 
 Result<> Truncator::mark_finished(const std::vector<const Inode*>& files) {
   return kv::run_transaction(store_, [&](kv::Transaction& transaction) -> Result<> {
-    Tree tree(transaction, clock_.wall_time());
+    Inodes inodes(transaction, clock_.wall_time());
     for (const Inode* cut_file : files) {
-      std::optional<Inode> file = SPATE_TRY(tree.find(cut_file->id));
+      std::optional<Inode> file = SPATE_TRY(inodes.find(cut_file->id));
       if (!file || !file->cutting || file->epoch != cut_file->epoch) continue;
-      tree.end_cut(*file);
-      tree.save(*file);
+      inodes.end_cut(*file);
+      inodes.save(*file);
     }
     return {};
   });

@@ -7,8 +7,11 @@
 
 #include "base/thread_pool.h"
 #include "meta/auditor.h"
+#include "meta/detachments.h"
 #include "meta/file_system.h"
 #include "meta/reclaimer.h"
+#include "meta/remover.h"
+#include "meta/tree_walker.h"
 #include "server/background_job.h"
 #include "server/storage_cutter.h"
 
@@ -22,21 +25,27 @@ constexpr size_t lease_threads = 8;
 constexpr size_t audit_threads = 2;
 constexpr Duration reclaim_interval = 500ms;
 constexpr Duration intent_interval = 1s;
+constexpr Duration walk_interval = 200ms;
 
 static_assert(meta::Truncator::max_waiting <= worker_threads / 2);
 
 class Service final : public MetaService {
  public:
   Service(kv::Store& store, io::ClusterKey key, const meta::GetRouting& routing)
-      : cutter_(std::move(key), routing),
+      : store_(store),
+        cutter_(std::move(key), routing),
         truncator_(store, clock_, cutter_, routing),
         file_system_(store, clock_, truncator_, routing),
         reclaimer_(store, clock_, cutter_, routing),
+        walker_(store, clock_),
+        remover_(store, clock_),
         auditor_(meta::make_auditor(store, routing)) {}
 
   ~Service() override {
     reclaim_job_.stop();
     intent_job_.stop();
+    walk_job_.stop();
+    remove_job_.stop();
     cutter_.interrupt();
   }
 
@@ -61,10 +70,15 @@ class Service final : public MetaService {
   }
 
   std::vector<wire::CounterT> counters() const override {
-    return {{.name = "meta_requests", .value = requests_},
-            {.name = "lease_renewals", .value = lease_renewals_},
-            {.name = "leases_expired", .value = leases_expired_},
-            {.name = "files_reclaimed", .value = files_reclaimed_}};
+    std::vector<wire::CounterT> counters{{.name = "meta_requests", .value = requests_},
+                                         {.name = "lease_renewals", .value = lease_renewals_},
+                                         {.name = "leases_expired", .value = leases_expired_},
+                                         {.name = "files_reclaimed", .value = files_reclaimed_},
+                                         {.name = "entries_removed", .value = entries_removed_}};
+    if (const Result<uint64_t> pending = meta::count_detachments(store_)) {
+      counters.push_back({.name = "detachments_pending", .value = *pending});
+    }
+    return counters;
   }
 
  private:
@@ -90,7 +104,10 @@ class Service final : public MetaService {
     return find_among<meta::FileSystem, wire::StatRequestT, wire::OpenRequestT, wire::GrantRequestT,
                       wire::MakeRequestT, wire::RemoveRequestT, wire::RenameRequestT,
                       wire::ListRequestT, wire::ChangeRequestT, wire::PublishRequestT,
-                      wire::LeaseRequestT>(method);
+                      wire::LinkRequestT, wire::AllocateRequestT, wire::GetAttributeRequestT,
+                      wire::SetAttributeRequestT, wire::DetachRequestT, wire::SetLayoutRequestT,
+                      wire::SetQuotaRequestT, wire::UsageRequestT, wire::LeaseRequestT,
+                      wire::LockRequestT>(method);
   }
 
   static Serve<meta::Auditor> find_audit(wire::Method method) {
@@ -111,16 +128,26 @@ class Service final : public MetaService {
     return false;
   }
 
+  Result<bool> remove_detached() {
+    const meta::Remover::Progress progress = SPATE_TRY(remover_.step());
+    entries_removed_ += progress.entries_removed;
+    return progress.has_more;
+  }
+
   std::atomic<uint64_t> requests_ = 0;
   std::atomic<uint64_t> lease_renewals_ = 0;
   std::atomic<uint64_t> leases_expired_ = 0;
   std::atomic<uint64_t> files_reclaimed_ = 0;
+  std::atomic<uint64_t> entries_removed_ = 0;
 
+  kv::Store& store_;
   io::Clock clock_;
   StorageCutter cutter_;
   meta::Truncator truncator_;
   meta::FileSystem file_system_;
   meta::Reclaimer reclaimer_;
+  meta::TreeWalker walker_;
+  meta::Remover remover_;
   std::unique_ptr<meta::Auditor> auditor_;
 
   // The threads come last, so that they end before what they use.
@@ -129,6 +156,8 @@ class Service final : public MetaService {
   ThreadPool audit_workers_{"meta-audit", audit_threads};
   BackgroundJob reclaim_job_{"reclaiming", reclaim_interval, [this] { return reclaim(); }};
   BackgroundJob intent_job_{"truncating", intent_interval, [this] { return finish_intents(); }};
+  BackgroundJob walk_job_{"counting", walk_interval, [this] { return walker_.step(); }};
+  BackgroundJob remove_job_{"removing", walk_interval, [this] { return remove_detached(); }};
 };
 
 }  // namespace

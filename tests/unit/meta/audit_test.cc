@@ -68,8 +68,11 @@ class AuditTest : public MetaTest {
   void clear(const std::string& key) {
     plant([&](kv::Transaction& transaction) { transaction.clear(key); });
   }
+  void add(const std::string& key, int64_t delta) {
+    plant([&](kv::Transaction& transaction) { transaction.add(key, delta); });
+  }
   void save(const Inode& inode) { set(keys::inode(inode.id), wire::encode_record(inode)); }
-  void link(const Inode& directory, std::string_view name, const Inode& child) {
+  void enter(const Inode& directory, std::string_view name, const Inode& child) {
     set(keys::entry(directory.id, name),
         wire::encode_record(wire::DirectoryEntryT{.inode = child.id}));
   }
@@ -145,7 +148,7 @@ TEST_F(AuditTest, FindsWrongCountsAndAWrongParent) {
 TEST_F(AuditTest, FindsALoopWhoseParentsAndCountsAreAllRight) {
   clear(keys::entry(InodeId::root, "top"));
   clear(keys::subdirectories(InodeId::root));
-  link(sub_, "top", top_);
+  enter(sub_, "top", top_);
   set(keys::subdirectories(sub_.id), kv::encode_counter(1));
   top_.parent = sub_.id;
   save(top_);
@@ -183,6 +186,94 @@ TEST_F(AuditTest, FindsALiveFileInAQueue) {
   set(keys::removal(ChainId{1}, file_.id), wire::encode_record(wire::PendingRemovalT{}));
   EXPECT_THAT(flaws(), UnorderedElementsAre(HasSubstr("as an orphan"), HasSubstr("truncation"),
                                             HasSubstr("queued for removal")));
+}
+
+TEST_F(AuditTest, FindsExtendedAttributesThatTheirInodesDoNotCount) {
+  must(set_attribute("top", "user.a", "value"));
+  const std::string record = wire::encode_record(wire::AttributeRecordT{});
+  set(keys::attribute(top_.id, "junk"), record);
+  set(keys::attribute(sub_.id, "user.a"), record);
+  set(keys::attribute(InodeId{99}, "user.a"), record);
+  EXPECT_THAT(flaws(), UnorderedElementsAre(HasSubstr("/top: its extended attributes take 17"),
+                                            HasSubstr("impossible name"), HasSubstr("counts none"),
+                                            HasSubstr("has no inode")));
+}
+
+TEST_F(AuditTest, ChecksEveryInodeWhenAttributesCutAPageShort) {
+  for (int i = 0; i < 12; ++i) {
+    const std::string path = std::to_string(i);
+    must(create(path));
+    for (int j = 0; j < 15; ++j) {
+      must(set_attribute(path, fmt::format("user.{}", j), std::string(64 * kib, 'v')));
+    }
+  }
+  EXPECT_FALSE(must(make_auditor(store, get_routing)->serve(wire::AuditRequestT{})).next.empty());
+  add(keys::tree_inodes(InodeId::root), 1);
+  EXPECT_THAT(audit(), ElementsAre(HasSubstr("in 16 inodes, but counts 0 in 17")));
+}
+
+TEST_F(AuditTest, FindsAWrongNameParentAndAllocation) {
+  sub_.name = "other";
+  save(sub_);
+  file_.parent = InodeId{99};
+  file_.allocated_bytes = 1;
+  save(file_);
+  EXPECT_THAT(flaws(), UnorderedElementsAre(HasSubstr("another name"), HasSubstr("inode 99"),
+                                            HasSubstr("1 bytes of space")));
+}
+
+TEST_F(AuditTest, FindsWrongUsage) {
+  must(publish(file_, 10));
+  must(set_quota("top", 100));
+  EXPECT_THAT(flaws(), IsEmpty());
+  finish_background_work();
+  add(keys::tree_bytes(top_.id), 1);
+  EXPECT_THAT(flaws(),
+              ElementsAre("/top: its tree holds 10 bytes in 3 inodes, but counts 11 in 3"));
+}
+
+TEST_F(AuditTest, RaisesNoFalseAlarmAboutUsageWhileFilesComeAndGo) {
+  int made = 0;
+  must(mknod("0", wire::FileKind::fifo));
+  auditor_.meanwhile = [&] {
+    clock.advance(1ms);
+    must(unlink(std::to_string(made)));
+    must(mknod(std::to_string(++made), wire::FileKind::fifo));
+    renew(client);
+  };
+  for (int round = 0; round < 10; ++round) EXPECT_THAT(flaws(), IsEmpty());
+}
+
+TEST_F(AuditTest, FindsALostWalkAndStrayRecordsOfTrees) {
+  must(set_quota("top", 100));
+  clear(keys::walk(top_.id, top_.id));
+  set(keys::walk(top_.id, file_.id), wire::encode_record(wire::DirectoryCursorT{}));
+  set(keys::ended_tree(top_.id), "");
+  set(keys::tree(sub_.id), wire::encode_record(wire::TreeRecordT{.parent = top_.id}));
+  set(keys::tree_bytes(file_.id), kv::encode_counter(1));
+  EXPECT_THAT(flaws(),
+              UnorderedElementsAre(HasSubstr("/top/sub: it is in tree 1, but"),
+                                   HasSubstr("queued for a walk"), HasSubstr("has not ended"),
+                                   HasSubstr("as its top"), HasSubstr("has no tree")));
+}
+
+TEST_F(AuditTest, FindsATagWithoutItsTree) {
+  must(set_quota("top/sub", 100));
+  finish_background_work();
+  clear(keys::tree(sub_.id));
+  EXPECT_THAT(flaws(), Contains(fmt::format("/top/sub/file: tree {} has no record", raw(sub_.id))));
+}
+
+TEST_F(AuditTest, FindsADetachedDirectoryThatNothingWillRemove) {
+  must(detach("top"));
+  EXPECT_THAT(flaws(), IsEmpty());
+  clear(keys::removal_level(top_.id, 1));
+  EXPECT_THAT(flaws(), ElementsAre(HasSubstr("level 1 of its removal is missing")));
+  clear(keys::detachment(top_.id));
+  set(keys::removal_level(top_.id, 1), wire::encode_record(wire::RemovalLevelT{}));
+  EXPECT_THAT(flaws(),
+              UnorderedElementsAre(HasSubstr("not queued for removal"), HasSubstr("none is queued"),
+                                   HasSubstr("count of detached directories")));
 }
 
 TEST_F(AuditTest, RefusesACursorOutsideItsScanAndTooManyInodes) {

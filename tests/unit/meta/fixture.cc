@@ -4,6 +4,10 @@
 
 #include <algorithm>
 
+#include "meta/namespace_check.h"
+#include "meta/remover.h"
+#include "meta/tree_walker.h"
+
 namespace spate::meta {
 namespace {
 
@@ -13,6 +17,7 @@ class MeddledTransaction final : public kv::Transaction {
       : store_(store), real_(std::move(real)) {}
 
   Result<std::optional<std::string>> get(std::string_view key, kv::Read read) override {
+    ++store_.point_reads;
     return real_->get(key, read);
   }
   Result<std::vector<kv::KeyValue>> get_range(const kv::KeyRange& range, size_t limit,
@@ -109,6 +114,24 @@ size_t MetaTest::count_keys(std::string_view prefix) {
   return must(must(store.begin())->get_range(range, SIZE_MAX, kv::Read::snapshot)).size();
 }
 
+void MetaTest::finish_background_work() {
+  TreeWalker walker(store, clock);
+  Remover remover(store, clock);
+  for (int step = 0; step < 10'000; ++step) {
+    must(remover.step());
+    must(walker.step());
+    if (count_keys("mw") + count_keys("mx") == 0) return;
+  }
+  ADD_FAILURE() << "the background work does not end";
+}
+
+std::vector<std::string> MetaTest::audit() {
+  std::vector<std::string> texts;
+  const auto on_flaw = [&](wire::FlawT flaw) { texts.push_back(std::move(flaw.text)); };
+  must(check_namespace(*make_auditor(store, get_routing), {.on_flaw = on_flaw}));
+  return texts;
+}
+
 wire::OpenRequestT MetaTest::open_request(std::string path, int flags, uint32_t mode) {
   auto request = request_for<wire::OpenRequestT>(std::move(path));
   request.read = (flags & O_ACCMODE) != O_WRONLY;
@@ -175,6 +198,59 @@ Result<wire::EmptyT> MetaTest::rename(std::string from, std::string to, bool no_
   request.new_path = std::move(to);
   request.no_replace = no_replace;
   return file_system.serve(request);
+}
+
+Result<wire::EmptyT> MetaTest::exchange(std::string first, std::string second) {
+  auto request = request_for<wire::RenameRequestT>(std::move(first));
+  request.new_at = InodeId::root;
+  request.new_path = std::move(second);
+  request.exchange = true;
+  return file_system.serve(request);
+}
+
+Result<Inode> MetaTest::link(std::string from, std::string to, InodeId at) {
+  auto request = request_for<wire::LinkRequestT>(std::move(from));
+  request.at = at;
+  request.new_at = InodeId::root;
+  request.new_path = std::move(to);
+  return inode_of(file_system.serve(request));
+}
+
+Result<Inode> MetaTest::mknod(std::string path, wire::FileKind kind, uint64_t device) {
+  auto request = request_for<wire::MakeRequestT>(std::move(path));
+  request.kind = kind;
+  request.mode = 0666;
+  request.device = device;
+  return inode_of(file_system.serve(request));
+}
+
+Result<wire::EmptyT> MetaTest::detach(std::string path) {
+  return file_system.serve(request_for<wire::DetachRequestT>(std::move(path)));
+}
+
+Result<wire::InodeReplyT> MetaTest::allocate(const Inode& file, uint64_t length) {
+  return file_system.serve(wire::AllocateRequestT{.inode = file.id, .length = length});
+}
+
+Result<Inode> MetaTest::set_attribute(std::string path, std::string name, std::string value,
+                                      wire::AttributeChange change) {
+  auto request = request_for<wire::SetAttributeRequestT>(std::move(path));
+  request.change = change;
+  request.name = std::move(name);
+  request.value = std::move(value);
+  return inode_of(file_system.serve(request));
+}
+
+Result<wire::EmptyT> MetaTest::set_quota(std::string path, std::optional<uint64_t> max_bytes,
+                                         std::optional<uint64_t> max_inodes) {
+  auto request = request_for<wire::SetQuotaRequestT>(std::move(path));
+  request.max_bytes = max_bytes;
+  request.max_inodes = max_inodes;
+  return file_system.serve(request);
+}
+
+wire::TreeUsageT MetaTest::usage(std::string path) {
+  return *must(file_system.serve(request_for<wire::UsageRequestT>(std::move(path)))).trees.at(0);
 }
 
 Result<wire::ListReplyT> MetaTest::list(InodeId directory, std::string after, uint32_t limit) {

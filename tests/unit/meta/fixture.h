@@ -11,8 +11,8 @@
 #include "cluster/stripe.h"
 #include "kv/rocksdb/embedded_store.h"
 #include "meta/file_system.h"
+#include "meta/inodes.h"
 #include "meta/reclaimer.h"
-#include "meta/tree.h"
 #include "support/manual_scheduler.h"
 #include "support/results.h"
 #include "support/scratch_folder.h"
@@ -32,6 +32,7 @@ class MeddlingStore final : public kv::Store {
   bool hide_next_commit = false;
   Task before_next_commit;
   std::atomic<int> writing_commits = 0;
+  std::atomic<int> point_reads = 0;
 
  private:
   std::unique_ptr<kv::Store> store_;
@@ -66,6 +67,11 @@ class MetaTest : public ::testing::Test {
   Epoch epoch_of_now() const;
   size_t count_keys(std::string_view prefix);
 
+  // Runs walks and removals until they have nothing left to do.
+  void finish_background_work();
+  // The texts of what fsck finds.
+  std::vector<std::string> audit();
+
   // A request by `caller` for a path from the root, with a new id.
   template <class Request>
   Request request_for(std::string path) {
@@ -90,6 +96,17 @@ class MetaTest : public ::testing::Test {
   Result<wire::EmptyT> unlink(std::string path);
   Result<wire::EmptyT> rmdir(std::string path);
   Result<wire::EmptyT> rename(std::string from, std::string to, bool no_replace = false);
+  Result<wire::EmptyT> exchange(std::string first, std::string second);
+  Result<Inode> link(std::string from, std::string to, InodeId at = InodeId::root);
+  Result<Inode> mknod(std::string path, wire::FileKind kind, uint64_t device = 0);
+  Result<wire::EmptyT> detach(std::string path);
+  Result<wire::InodeReplyT> allocate(const Inode& file, uint64_t length);
+  Result<Inode> set_attribute(std::string path, std::string name, std::string value,
+                              wire::AttributeChange change = wire::AttributeChange::set);
+  Result<wire::EmptyT> set_quota(std::string path, std::optional<uint64_t> max_bytes,
+                                 std::optional<uint64_t> max_inodes = {});
+  // Of the innermost tree.
+  wire::TreeUsageT usage(std::string path);
   Result<wire::ListReplyT> list(InodeId directory, std::string after = "", uint32_t limit = 0);
   Result<Inode> change(std::string path, const std::function<void(wire::ChangeRequestT&)>& fill);
   Result<Inode> truncate(std::string path, uint64_t length);

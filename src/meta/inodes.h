@@ -1,6 +1,8 @@
 // Inodes and directory entries, as one transaction sees and changes them.
 #pragma once
 
+#include <cerrno>
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -15,6 +17,10 @@ using Inode = wire::InodeT;
 inline bool is_file(const Inode& inode) { return inode.kind == wire::FileKind::file; }
 inline bool is_directory(const Inode& inode) { return inode.kind == wire::FileKind::directory; }
 inline bool is_symlink(const Inode& inode) { return inode.kind == wire::FileKind::symlink; }
+inline bool is_device(const Inode& inode) {
+  return inode.kind == wire::FileKind::character_device ||
+         inode.kind == wire::FileKind::block_device;
+}
 
 // Follows the clock, so that a store restored from a backup does not use an epoch a second time.
 Epoch next_epoch(Epoch epoch, int64_t now_ns);
@@ -24,13 +30,23 @@ Epoch next_epoch(Epoch epoch, int64_t now_ns);
   return fail({code, error_text(code)});
 }
 
+// The error of a request that cannot be served yet. It reaches the client as EAGAIN, which inside
+// a transaction would mean "run again at once".
+inline constexpr int postponed = ERESTART;
+
+struct Entry {
+  std::string name;
+  std::string record;
+};
+
 // A directory's times and links are partly kept outside its inode: they are right only after
 // with_attributes().
-class Tree {
+class Inodes {
  public:
-  Tree(kv::Transaction& transaction, WallTime now)
+  Inodes(kv::Transaction& transaction, WallTime now)
       : transaction_(transaction), now_ns_(unix_nanoseconds(now)) {}
 
+  kv::Transaction& transaction() const { return transaction_; }
   int64_t now_ns() const { return now_ns_; }
 
   Result<std::optional<Inode>> find(InodeId id);
@@ -42,17 +58,20 @@ class Tree {
   void forget_modification(InodeId directory);
 
   Result<std::optional<Inode>> look_up(InodeId directory, std::string_view name);
-  Result<std::vector<std::unique_ptr<wire::ListEntryT>>> list(InodeId directory,
-                                                              std::string_view after, size_t limit);
+  // A snapshot read: it conflicts with no change to the directory.
+  Result<std::vector<Entry>> entries(InodeId directory, std::string_view after, size_t limit);
+  // EBADMSG if the entry or its inode is damaged or missing.
+  Result<Inode> load(const Entry& entry) { return load_entry(entry.record); }
   Result<bool> is_empty(InodeId directory);
+  // Visits the directory and those above it, up to the root or to one that is detached.
+  Result<> climb(Inode directory, const std::function<void(const Inode&)>& visit);
   // Whether `ancestor` is `directory` or above it.
   Result<bool> contains(InodeId ancestor, Inode directory);
 
   // These change a directory, and leave `child` as it is.
   void add_entry(InodeId directory, std::string_view name, const Inode& child);
   void remove_entry(InodeId directory, std::string_view name, const Inode& child);
-  // For an inode that has lost a name. A file without any becomes an orphan; other kinds go.
-  void drop_link(Inode inode);
+  // Its counters and extended attributes go with it.
   void erase(const Inode& inode);
 
   // Starts a new epoch, and records that the chains have yet to be cut at the length of the file.

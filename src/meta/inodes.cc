@@ -1,6 +1,7 @@
-#include "meta/tree.h"
+#include "meta/inodes.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "meta/keys.h"
 #include "meta/records.h"
@@ -12,7 +13,7 @@ Epoch next_epoch(Epoch epoch, int64_t now_ns) {
   return Epoch{std::max(raw(epoch) + 1, now_us)};
 }
 
-Result<std::optional<Inode>> Tree::find(InodeId id) {
+Result<std::optional<Inode>> Inodes::find(InodeId id) {
   const auto stored = SPATE_TRY(transaction_.get(keys::inode(id), kv::Read::serializable));
   if (!stored) return std::nullopt;
   Result<Inode> inode = wire::decode_record<Inode>(*stored, "its record");
@@ -20,13 +21,13 @@ Result<std::optional<Inode>> Tree::find(InodeId id) {
   return *std::move(inode);
 }
 
-Result<Inode> Tree::load(InodeId id) {
+Result<Inode> Inodes::load(InodeId id) {
   std::optional<Inode> inode = SPATE_TRY(find(id));
   if (!inode) return fail(ESTALE, "inode {} no longer exists", raw(id));
   return *std::move(inode);
 }
 
-Result<Inode> Tree::with_attributes(Inode inode) {
+Result<Inode> Inodes::with_attributes(Inode inode) {
   if (!is_directory(inode)) return inode;
   const auto modified_ns = static_cast<int64_t>(
       SPATE_TRY(read_counter(transaction_, keys::modified(inode.id), kv::Read::snapshot)));
@@ -40,13 +41,15 @@ Result<Inode> Tree::with_attributes(Inode inode) {
   return inode;
 }
 
-void Tree::save(const Inode& inode) {
+void Inodes::save(const Inode& inode) {
   transaction_.set(keys::inode(inode.id), wire::encode_record(inode));
 }
 
-void Tree::forget_modification(InodeId directory) { transaction_.clear(keys::modified(directory)); }
+void Inodes::forget_modification(InodeId directory) {
+  transaction_.clear(keys::modified(directory));
+}
 
-Result<Inode> Tree::load_entry(std::string_view stored) {
+Result<Inode> Inodes::load_entry(std::string_view stored) {
   const auto entry =
       SPATE_TRY(wire::decode_record<wire::DirectoryEntryT>(stored, "a directory entry"));
   std::optional<Inode> inode = SPATE_TRY(find(entry.inode));
@@ -54,69 +57,69 @@ Result<Inode> Tree::load_entry(std::string_view stored) {
   return *std::move(inode);
 }
 
-Result<std::optional<Inode>> Tree::look_up(InodeId directory, std::string_view name) {
+Result<std::optional<Inode>> Inodes::look_up(InodeId directory, std::string_view name) {
   const auto stored =
       SPATE_TRY(transaction_.get(keys::entry(directory, name), kv::Read::serializable));
   if (!stored) return std::nullopt;
   return SPATE_TRY(load_entry(*stored));
 }
 
-Result<std::vector<std::unique_ptr<wire::ListEntryT>>> Tree::list(InodeId directory,
-                                                                  std::string_view after,
-                                                                  size_t limit) {
+Result<std::vector<Entry>> Inodes::entries(InodeId directory, std::string_view after,
+                                           size_t limit) {
   const kv::KeyRange range{keys::entry(directory, after) + '\0', keys::entries(directory).end};
-  const auto pairs = SPATE_TRY(transaction_.get_range(range, limit, kv::Read::serializable));
-  std::vector<std::unique_ptr<wire::ListEntryT>> entries;
-  entries.reserve(pairs.size());
-  for (const kv::KeyValue& pair : pairs) {
-    Inode inode = SPATE_TRY(load_entry(pair.value));
-    auto entry = std::make_unique<wire::ListEntryT>();
-    entry->name = keys::name_in(pair.key);
-    entry->inode = std::make_unique<Inode>(SPATE_TRY(with_attributes(std::move(inode))));
-    entries.push_back(std::move(entry));
+  auto pairs = SPATE_TRY(transaction_.get_range(range, limit, kv::Read::snapshot));
+  std::vector<Entry> page;
+  page.reserve(pairs.size());
+  for (kv::KeyValue& pair : pairs) {
+    page.push_back({std::string(keys::name_in(pair.key)), std::move(pair.value)});
   }
-  return entries;
+  return page;
 }
 
-Result<bool> Tree::is_empty(InodeId directory) {
+Result<bool> Inodes::is_empty(InodeId directory) {
   return SPATE_TRY(transaction_.get_range(keys::entries(directory), 1, kv::Read::serializable))
       .empty();
 }
 
 // Moving a directory rewrites its inode, so these reads conflict with any rename that would change
 // the answer.
-Result<bool> Tree::contains(InodeId ancestor, Inode directory) {
-  while (directory.id != ancestor && directory.id != InodeId::root) {
+Result<> Inodes::climb(Inode directory, const std::function<void(const Inode&)>& visit) {
+  // Only damage makes a loop. Brent's method finds one without remembering the way.
+  InodeId marked = directory.id;
+  for (uint64_t steps = 1;; ++steps) {
+    visit(directory);
+    if (directory.id == InodeId::root || directory.parent == InodeId::none) return {};
     directory = SPATE_TRY(load(directory.parent));
+    if (directory.id == marked) return fail(EBADMSG, "inode {} is its own ancestor", raw(marked));
+    if (std::has_single_bit(steps)) marked = directory.id;
   }
-  return directory.id == ancestor;
 }
 
-void Tree::note_change(InodeId directory, const Inode& child, int64_t entries_added) {
+Result<bool> Inodes::contains(InodeId ancestor, Inode directory) {
+  bool is_found = false;
+  SPATE_TRY(climb(std::move(directory), [&](const Inode& at) { is_found |= at.id == ancestor; }));
+  return is_found;
+}
+
+void Inodes::note_change(InodeId directory, const Inode& child, int64_t entries_added) {
   transaction_.max(keys::modified(directory), static_cast<uint64_t>(now_ns_));
   if (is_directory(child)) transaction_.add(keys::subdirectories(directory), entries_added);
 }
 
-void Tree::add_entry(InodeId directory, std::string_view name, const Inode& child) {
+void Inodes::add_entry(InodeId directory, std::string_view name, const Inode& child) {
   transaction_.set(keys::entry(directory, name),
                    wire::encode_record(wire::DirectoryEntryT{.inode = child.id}));
   note_change(directory, child, 1);
 }
 
-void Tree::remove_entry(InodeId directory, std::string_view name, const Inode& child) {
+void Inodes::remove_entry(InodeId directory, std::string_view name, const Inode& child) {
   transaction_.clear(keys::entry(directory, name));
   note_change(directory, child, -1);
 }
 
-void Tree::drop_link(Inode inode) {
-  if (!is_file(inode)) return erase(inode);
-  inode.ctime_ns = now_ns_;
-  if (--inode.links == 0) transaction_.set(keys::orphan(inode.id), "");
-  save(inode);
-}
-
-void Tree::erase(const Inode& inode) {
+void Inodes::erase(const Inode& inode) {
   transaction_.clear(keys::inode(inode.id));
+  if (inode.attribute_list_bytes != 0) transaction_.clear_range(keys::attributes(inode.id));
   if (inode.cutting) transaction_.clear(keys::intent(inode.id));
   if (is_directory(inode)) {
     transaction_.clear(keys::modified(inode.id));
@@ -124,13 +127,13 @@ void Tree::erase(const Inode& inode) {
   }
 }
 
-void Tree::begin_cut(Inode& file) {
+void Inodes::begin_cut(Inode& file) {
   file.epoch = next_epoch(file.epoch, now_ns_);
   file.cutting = true;
   transaction_.set(keys::intent(file.id), "");
 }
 
-void Tree::end_cut(Inode& file) {
+void Inodes::end_cut(Inode& file) {
   file.cutting = false;
   // Writes of the old epoch could land until the last fence was up.
   ++file.data_version;
