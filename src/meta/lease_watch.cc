@@ -7,7 +7,13 @@ namespace {
 
 // A longer gap between looks means that this server or its store was stalled, and then clients
 // could not renew. They are not charged for it.
-constexpr Duration max_gap = 10s;
+Duration max_gap(Duration lifetime) { return std::min<Duration>(10s, lifetime / 4); }
+
+// How long a lease may stand still before its next stage.
+Duration patience_with(const Lease& lease) {
+  if (lease.expired) return wire::outcome_retention;
+  return lease.released || lease.lifetime_ms == 0 ? wire::lease_lifetime : 1ms * lease.lifetime_ms;
+}
 
 // The first renewal after a look may have been on its way already; the second cannot.
 constexpr uint64_t renewals_for_fresh_list = 2;
@@ -15,7 +21,7 @@ constexpr uint64_t renewals_for_fresh_list = 2;
 }  // namespace
 
 std::vector<ClientId> LeaseWatch::look(const Leases& leases, TimePoint now) {
-  const Duration gap = std::min(now - last_look_at_, max_gap);
+  const Duration gap = now - last_look_at_;
   last_look_at_ = now;
   ++looks_;
   std::erase_if(watched_, [&](const auto& entry) { return !leases.contains(entry.first); });
@@ -32,9 +38,10 @@ std::vector<ClientId> LeaseWatch::look(const Leases& leases, TimePoint now) {
       looks.clear();
     }
 
-    watched.still_for = is_new || lease != watched.lease ? 0s : watched.still_for + gap;
+    const Duration limit = patience_with(lease);
+    const bool is_still = !is_new && lease == watched.lease;
+    watched.still_for = is_still ? watched.still_for + std::min(gap, max_gap(limit)) : 0s;
     watched.lease = lease;
-    const Duration limit = lease.expired ? wire::outcome_retention : wire::lease_lifetime;
     if (watched.still_for >= limit) due.push_back(client);
 
     looks[lease.confirmations] = looks_;

@@ -60,12 +60,18 @@ Result<wire::LeaseReplyT> renew_lease(kv::Transaction& transaction,
   if (request.open_files.size() > wire::max_open_files) {
     return fail(EMFILE, "a client cannot have more than {} files open", wire::max_open_files);
   }
+  if (const Duration lifetime = 1ms * request.lifetime_ms;
+      lifetime != 0s &&
+      (lifetime < wire::min_lease_lifetime || lifetime > wire::max_lease_lifetime)) {
+    return fail(EINVAL, "a lease cannot last {:g} s", to_seconds(lifetime));
+  }
   Lease lease =
       SPATE_TRY(read_lease(transaction, client, kv::Read::serializable)).value_or(Lease{});
   if (lease.released) return wire::LeaseReplyT{};
   if (request.release) {
     drop_dependants(transaction, client, lease);
     lease.released = true;
+    lease.incarnation = 0;
     lease.expired = false;
     write_lease(transaction, client, lease);
     return wire::LeaseReplyT{};
@@ -74,6 +80,8 @@ Result<wire::LeaseReplyT> renew_lease(kv::Transaction& transaction,
   if (request.renewal > lease.renewal) {
     lease.renewal = request.renewal;
     lease.expired = false;
+    lease.lifetime_ms = request.lifetime_ms;
+    if (lease.incarnation == 0) lease.incarnation = request.renewal;
     // Starting at the old mark spares the store a walk over what it has already deleted.
     if (request.settled_below > lease.settled_below) {
       transaction.clear_range({keys::outcome(client, lease.settled_below),
@@ -87,7 +95,8 @@ Result<wire::LeaseReplyT> renew_lease(kv::Transaction& transaction,
     if (has_list_of(lease, request) && !request.provisional) ++lease.confirmations;
     write_lease(transaction, client, lease);
   }
-  return wire::LeaseReplyT{.needs_open_files = !has_list_of(lease, request)};
+  return wire::LeaseReplyT{.needs_open_files = !has_list_of(lease, request),
+                           .incarnation = lease.incarnation};
 }
 
 Result<> expire_lease(kv::Transaction& transaction, ClientId client, const Lease& seen) {
@@ -97,6 +106,7 @@ Result<> expire_lease(kv::Transaction& transaction, ClientId client, const Lease
     write_open_files(transaction, client, *lease, {});
     lease->listed_at = 0;
     lease->expired = true;
+    lease->incarnation = 0;
     write_lease(transaction, client, *lease);
   } else {
     drop_dependants(transaction, client, *lease);

@@ -23,8 +23,8 @@ void write_lease(kv::Transaction& transaction, ClientId client, const Lease& lea
 Result<wire::LeaseReplyT> renew_lease(kv::Transaction& transaction,
                                       const wire::LeaseRequestT& request);
 
-// A live lease lets go of its files. An expired or released one goes, with its outcomes. Nothing
-// happens if the lease is no longer as it was `seen`.
+// A live lease lets go of its files and locks. An expired or released one goes, with its outcomes.
+// Nothing happens if the lease is no longer as it was `seen`.
 Result<> expire_lease(kv::Transaction& transaction, ClientId client, const Lease& seen);
 
 Result<Leases> read_all_leases(kv::Store& store);

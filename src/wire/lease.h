@@ -8,9 +8,14 @@
 namespace spate::wire {
 
 inline constexpr size_t max_open_files = size_t{1} << 20;  // Distinct files, per client.
+inline constexpr size_t max_locked_files = 65'536;         // Per client.
+inline constexpr size_t max_lock_ranges = 4000;            // Per client, file and family.
 
 inline constexpr Duration lease_renewal_interval = 1s;
+// Each client chooses its own lifetime, within these limits.
 inline constexpr Duration lease_lifetime = 60s;
+inline constexpr Duration min_lease_lifetime = 3s;
+inline constexpr Duration max_lease_lifetime = 10min;
 // An expired lease keeps its outcomes for well over the time that a client may go on resending.
 inline constexpr Duration outcome_retention = 2h;
 inline constexpr Duration max_client_deadline = 1h;
