@@ -11,9 +11,10 @@ namespace spate::client {
 struct Context {
   Context(const Options& options, const io::ClusterKey& key)
       : memory(options.memory_bytes),
-        session(options, key, files),
+        session(options, key, files, [this](auto term) { locks.on_renewal(term); }),
         data(options, key, session.id(), session),
-        locks(session) {}
+        lock_link(session, files),
+        locks(lock_link, options.deadline) {}
 
   // Each side's threads post to the other's, so all stop before either goes.
   ~Context() {
@@ -25,6 +26,7 @@ struct Context {
   FileTable files;
   Session session;
   DataPath data;
+  SessionLockLink lock_link;
   Locks locks;
 };
 

@@ -17,6 +17,8 @@ struct Options {
   std::string key_file;
   // How long a call waits out an outage before it gives EIO.
   Duration deadline = 120s;
+  // How long this client's locks and nameless files outlast its silence. See wire/lease.h.
+  Duration lease = 60s;
   // All that read-ahead and write-behind may hold together.
   size_t memory_bytes = 256 * mib;
   // Zero picks a number from the count of cores.

@@ -1,6 +1,7 @@
 #include "client/session.h"
 
 #include <cerrno>
+#include <ctime>
 
 #include "base/log.h"
 #include "io/tcp_network.h"
@@ -18,12 +19,26 @@ static_assert(wire::max_client_deadline + max_lateness < wire::outcome_retention
 
 }  // namespace
 
-Session::Session(const Options& options, const io::ClusterKey& key, const FileTable& files)
-    : options_(options), files_(files), network_(io::make_tcp_network(loop_, key)) {}
+Session::Session(const Options& options, const io::ClusterKey& key, const FileTable& files,
+                 OnRenewal on_renewal)
+    : options_(options),
+      files_(files),
+      on_renewal_(std::move(on_renewal)),
+      network_(io::make_tcp_network(loop_, key)) {}
 
 Session::~Session() { stop(); }
 
+Duration Session::uptime() {
+  timespec time{};
+  clock_gettime(CLOCK_BOOTTIME, &time);
+  return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+}
+
 Result<> Session::start() {
+  if (options_.lease < wire::min_lease_lifetime || options_.lease > wire::max_lease_lifetime) {
+    return fail(EINVAL, "a lease must last from {:g} s to {:g} s",
+                to_seconds(wire::min_lease_lifetime), to_seconds(wire::max_lease_lifetime));
+  }
   Result<> outcome;
   for (size_t tries = 0; tries < options_.meta_addresses.size(); ++tries) {
     outcome = wait_for([this](Callback<> done) {
@@ -36,7 +51,7 @@ Result<> Session::start() {
     if (outcome || !io::is_transient(outcome.error())) break;
   }
   started_ = outcome.has_value();
-  if (started_) loop_.post_after(wire::lease_renewal_interval, [this] { keep_lease(); });
+  if (started_) renew_later();
   return outcome;
 }
 
@@ -169,6 +184,7 @@ wire::LeaseRequestT Session::lease_request() {
   request.client = id_;
   request.renewal = ++last_renewal_;
   request.release = leaving_;
+  request.lifetime_ms = static_cast<uint32_t>(options_.lease / 1ms);
   const std::lock_guard lock(mutex_);
   request.settled_below = outstanding_.empty() ? next_sequence_ : *outstanding_.begin();
   // The reclaimer takes a list to cover every open made before the previous renewal was stored,
@@ -193,10 +209,15 @@ void Session::renew_lease(Callback<> done) {
   }
   request.open_files_as_of = listed_at_renewal_;
   if (listed_at_renewal_ == 0) request.open_files = files_.inodes();
-  send_once(request, control_timeout,
-            [this, renewal = request.renewal,
+  // The servers count from later than this. A fifth is left for clocks that differ in rate, and for
+  // writes on their way.
+  const Duration safe_until = uptime() + options_.lease * 4 / 5;
+  send_once(request, std::min(control_timeout, options_.lease / 2),
+            [this, safe_until, renewal = request.renewal,
              done = std::move(done)](Result<wire::LeaseReplyT> reply) mutable {
               note_renewal_ended(reply.has_value());
+              on_renewal_(reply ? std::optional(LeaseTerm{reply->incarnation, safe_until})
+                                : std::nullopt);
               if (!reply) return done(fail(reply.error()));
               if (listed_at_renewal_ == 0) listed_at_renewal_ = renewal;
               if (reply->needs_open_files) listed_at_renewal_ = 0;
@@ -209,8 +230,13 @@ void Session::keep_lease() {
   refresh_routing();
   renew_lease([this](const Result<>& renewed) {
     if (!renewed) log::debug("cannot renew the lease: {}", renewed.error().message);
-    loop_.post_after(wire::lease_renewal_interval, [this] { keep_lease(); });
+    renew_later();
   });
+}
+
+void Session::renew_later() {
+  loop_.post_after(std::min(wire::lease_renewal_interval, options_.lease / 6),
+                   [this] { keep_lease(); });
 }
 
 }  // namespace spate::client

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "client/file_table.h"
+#include "client/lock_link.h"
 #include "client/options.h"
 #include "client/retry.h"
 #include "client/routing_source.h"
@@ -19,13 +20,20 @@ namespace spate::client {
 
 class Session final : public RoutingSource {
  public:
-  Session(const Options& options, const io::ClusterKey& key, const FileTable& files);
+  // Hears of every attempt to renew the lease, with what it proved if it was answered.
+  using OnRenewal = std::function<void(std::optional<LeaseTerm>)>;
+
+  Session(const Options& options, const io::ClusterKey& key, const FileTable& files,
+          OnRenewal on_renewal);
   ~Session() override;
 
   // Fetches the routing and takes a lease, trying each meta server once.
   Result<> start();
   // Gives the lease back, if that can be done quickly. After this no callback runs.
   void stop();
+
+  // Unlike the scheduler's clock, this goes on while the machine is suspended.
+  static Duration uptime();
 
   ClientId id() const { return id_; }
   io::Scheduler& scheduler() { return loop_; }
@@ -55,7 +63,17 @@ class Session final : public RoutingSource {
         [&](auto done) { this->call(request, std::move(done), lane); });
   }
 
-  // call_and_wait() for a request that must be applied once, which it gives an id.
+  // call() and call_and_wait() for a request that must be applied once, which they give an id.
+  template <class Request>
+  void change(Request& request, Callback<wire::ReplyTo<Request>> done) {
+    request.id = {id_, begin_change()};
+    call(request, [this, sequence = request.id.sequence(),
+                   done = std::move(done)](Result<wire::ReplyTo<Request>> reply) mutable {
+      end_change(sequence);
+      done(std::move(reply));
+    });
+  }
+
   template <class Request>
   Result<wire::ReplyTo<Request>> change(Request& request) {
     request.id = {id_, begin_change()};
@@ -87,9 +105,11 @@ class Session final : public RoutingSource {
   void note_renewal_ended(bool answered);
   void renew_lease(Callback<> done);
   void keep_lease();
+  void renew_later();
 
   const Options options_;
   const FileTable& files_;
+  const OnRenewal on_renewal_;
   const ClientId id_{unique_id()};
   io::EventLoop loop_{"spate-session"};
   std::unique_ptr<io::Network> network_;
