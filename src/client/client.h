@@ -17,6 +17,8 @@ namespace spate::client {
 struct Location {
   InodeId at = InodeId::root;
   std::string path;
+
+  bool operator==(const Location&) const = default;
 };
 
 struct OpenOptions {

@@ -1,6 +1,5 @@
-// Listing. The kernel resumes at an offset and the meta servers after a name, so a handle remembers
-// the names of its last reply. Offsets 1 and 2 follow "." and "..". Every reply is fetched afresh:
-// attributes kept from an earlier one could undo what this mount has changed since.
+// Listing. Every reply is fetched afresh: attributes kept from an earlier one could undo what this
+// mount has changed since.
 #include "fuse/operations.h"
 
 namespace spate::fuse {
@@ -17,61 +16,73 @@ class Listing {
     return std::max<size_t>(1, bytes_.size() / (with_attributes_ ? 160 : 40));
   }
 
-  // Returns whether it fitted.
-  bool add(const char* name, const fuse_entry_param& entry, off_t next_offset) {
-    char* next = bytes_.data() + used_;
-    const size_t room = bytes_.size() - used_;
-    const size_t size =
-        with_attributes_ ? fuse_add_direntry_plus(request_, next, room, name, &entry, next_offset)
-                         : fuse_add_direntry(request_, next, room, name, &entry.attr, next_offset);
-    if (size <= room) used_ += size;
-    return size <= room;
+  bool has_room_for(const char* name) const {
+    const size_t size = with_attributes_
+                            ? fuse_add_direntry_plus(request_, nullptr, 0, name, nullptr, 0)
+                            : fuse_add_direntry(request_, nullptr, 0, name, nullptr, 0);
+    return size <= bytes_.size() - used_;
   }
 
-  bool add_dot(const char* name, InodeId inode, off_t next_offset) {
+  void add(const client::Location& name, const wire::InodeT& inode, uint64_t next_position) {
+    put(name.path.c_str(),
+        with_attributes_ ? hand_out(mount_of(request_), name, inode)
+                         : fuse_entry_param{.attr = to_stat(inode)},
+        next_position);
+  }
+
+  // Returns whether it fitted.
+  bool add_dot(const char* name, InodeId inode, uint64_t next_position) {
+    if (!has_room_for(name)) return false;
     fuse_entry_param entry{};
     entry.attr.st_ino = raw(inode);
     entry.attr.st_mode = S_IFDIR;
-    return add(name, entry, next_offset);
+    put(name, entry, next_position);
+    return true;
   }
 
   void send() { fuse_reply_buf(request_, bytes_.data(), used_); }
 
  private:
+  void put(const char* name, const fuse_entry_param& entry, uint64_t next_position) {
+    char* next = bytes_.data() + used_;
+    const size_t room = bytes_.size() - used_;
+    const auto offset = static_cast<off_t>(next_position);
+    used_ += with_attributes_ ? fuse_add_direntry_plus(request_, next, room, name, &entry, offset)
+                              : fuse_add_direntry(request_, next, room, name, &entry.attr, offset);
+  }
+
   fuse_req_t request_;
   const bool with_attributes_;
   std::vector<char> bytes_;
   size_t used_ = 0;
 };
 
-// Leaves in `handle` only the name after which the listing goes on from `offset`.
-Result<> seek(fuse_req_t request, InodeId directory, DirectoryHandle& handle, off_t offset) {
-  if (offset < handle.first_offset) handle = {};
-  for (bool more = true;;) {
-    const off_t steps =
-        std::clamp<off_t>(offset - handle.first_offset, 0, std::ssize(handle.names) - 1);
-    handle = {{handle.names[steps]}, handle.first_offset + steps};
-    if (handle.first_offset >= offset || !more) return {};
+// The name after which a listing goes on from `place`.
+Result<std::string> name_at(fuse_req_t request, InodeId directory, ListPositions::Place place) {
+  for (bool more = true; more && place.skip > 0;) {
+    const auto limit = static_cast<uint32_t>(std::min<uint64_t>(place.skip, UINT32_MAX));
     const wire::ListReplyT page =
-        SPATE_TRY(mount_of(request).client.list(caller_of(request), directory, handle.names[0]));
-    for (const auto& entry : page.entries) handle.names.push_back(entry->name);
+        SPATE_TRY(mount_of(request).client.list(caller_of(request), directory, place.after, limit));
+    if (page.entries.empty()) break;
+    place.after = page.entries.back()->name;
+    place.skip -= std::min<uint64_t>(place.skip, page.entries.size());
     more = page.more;
   }
+  return std::move(place.after);
 }
 
-Result<> list(fuse_req_t request, InodeId directory, off_t offset, DirectoryHandle& handle,
-              Listing& listing, bool with_attributes) {
-  Mount& mount = mount_of(request);
-  SPATE_TRY(seek(request, directory, handle, offset));
-  const wire::ListReplyT page = SPATE_TRY(
-      mount.client.list(caller_of(request), directory, handle.names[0], listing.capacity()));
-  if (offset < 1 && !listing.add_dot(".", directory, 1)) return {};
-  if (offset < 2 && !listing.add_dot("..", page.parent, 2)) return {};
+Result<> list(fuse_req_t request, InodeId directory, uint64_t position, ListPositions& positions,
+              Listing& listing) {
+  std::string after = SPATE_TRY(name_at(request, directory, positions.find(position)));
+  const wire::ListReplyT page = SPATE_TRY(mount_of(request).client.list(
+      caller_of(request), directory, std::move(after), listing.capacity()));
+  if (position < 1 && !listing.add_dot(".", directory, 1)) return {};
+  if (position < 2 && !listing.add_dot("..", page.parent, 2)) return {};
+  position = std::max(position, ListPositions::start);
   for (const auto& entry : page.entries) {
-    const off_t next_offset = handle.first_offset + std::ssize(handle.names);
-    if (!listing.add(entry->name.c_str(), to_entry(*entry->inode), next_offset)) break;
-    if (with_attributes) mount.kernel_cache.on_lookup(*entry->inode);
-    handle.names.push_back(entry->name);
+    if (!listing.has_room_for(entry->name.c_str())) break;
+    position = positions.add(position, entry->name);
+    listing.add({directory, entry->name}, *entry->inode, position);
   }
   return {};
 }
@@ -80,16 +91,18 @@ template <bool WithAttributes>
 void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
                 fuse_file_info* info) {
   Listing listing(request, size, WithAttributes);
-  const Result<> listed = list(request, InodeId{inode}, offset,
-                               HandleTable<DirectoryHandle>::get(*info), listing, WithAttributes);
+  const Result<> listed =
+      list(request, InodeId{inode}, offset, HandleTable<ListPositions>::get(*info), listing);
   if (listed) return listing.send();
   // To readdir(3), ENOENT is the end of a directory that has been removed.
   reply_error(request, listed.error().code == ESTALE ? Error{ENOENT} : listed.error());
 }
 
-void on_opendir(fuse_req_t request, fuse_ino_t, fuse_file_info* info) {
-  HandleTable<DirectoryHandle>& directories = mount_of(request).directories;
-  directories.add(*info, std::make_unique<DirectoryHandle>());
+void on_opendir(fuse_req_t request, fuse_ino_t inode, fuse_file_info* info) {
+  const Result<> current = check_cached_name(request, InodeId{inode});
+  if (!current) return reply_error(request, current.error());
+  HandleTable<ListPositions>& directories = mount_of(request).directories;
+  directories.add(*info, std::make_unique<ListPositions>());
   if (fuse_reply_open(request, info) != 0) directories.take(*info);
 }
 

@@ -1,7 +1,8 @@
 // Requests about open files.
 #include <fcntl.h>
 
-#include "base/log.h"
+#include "client/locks.h"
+#include "fuse/lock_operations.h"
 #include "fuse/operations.h"
 
 namespace spate::fuse {
@@ -9,24 +10,24 @@ namespace {
 
 using FilePtr = std::shared_ptr<client::File>;
 
-FileHandle& handle_of(const fuse_file_info* info) { return HandleTable<FileHandle>::get(*info); }
-
 client::OpenOptions access_of(const fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
   return {.read = access != O_WRONLY, .write = access != O_RDONLY};
 }
 
 void add_handle(Mount& mount, FilePtr file, const wire::InodeT& inode, fuse_file_info& info) {
-  const bool writable = access_of(info).write;
+  const client::OpenOptions access = access_of(info);
   // The kernel appends at the length that it has cached, without asking again. So an appender's
   // writes bypass its cache, and are placed here.
-  const bool appending = writable && (info.flags & O_APPEND) != 0;
-  FileHandle& handle =
-      mount.files.add(info, std::make_unique<FileHandle>(
-                                client::BufferedFile(std::move(file), (info.flags & O_DIRECT) == 0),
-                                writable, appending));
+  const bool appending = access.write && (info.flags & O_APPEND) != 0;
+  // Settles the loss of any lock, so that a new opening does not inherit the writes it cost.
+  std::ignore = mount.client.locks().check(inode.id, client::LockHandle::none);
+  FileHandle& handle = mount.files.add(
+      info, std::make_unique<FileHandle>(
+                client::BufferedFile(std::move(file), (info.flags & O_DIRECT) == 0), inode.id,
+                access.write, appending, /*synchronous=*/(info.flags & O_DSYNC) != 0,
+                /*mappable=*/access.read && access.write && !appending));
   info.direct_io = appending;
-  info.noflush = !writable;
 
   const KernelCache::Staleness stale = mount.kernel_cache.on_open(inode);
   if (stale.attributes) {
@@ -43,14 +44,26 @@ void confirm_discard(Mount& mount, fuse_ino_t inode, FileHandle& handle) {
   mount.kernel_cache.on_pages_discarded(InodeId{inode}, handle.discarding_for.exchange(0));
 }
 
+// Opening by the cached name, if there is one, checks that name in the same request.
+Result<FilePtr> open_inode(fuse_req_t request, InodeId inode, const client::OpenOptions& access) {
+  Mount& mount = mount_of(request);
+  if (mount.retries.take(thread_of(request), inode)) {
+    Result<FilePtr> file = mount.client.open(caller_of(request), {inode}, access);
+    if (!file && file.error().code == ESTALE) file.error().code = ENOENT;
+    return file;
+  }
+  const client::Location location =
+      mount.cached_names.find(inode, current_time()).value_or(client::Location{inode});
+  Result<FilePtr> file = mount.client.open(caller_of(request), location, access);
+  if (!file) return file.error().code == EIO ? file : send_back(request, inode);
+  const wire::InodeT opened = (*file)->inode();
+  if (opened.id != inode || opened.links == 0) return send_back(request, inode);
+  return file;
+}
+
 void on_open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* info) {
   Mount& mount = mount_of(request);
-  const Result<FilePtr> file =
-      mount.client.open(caller_of(request), {InodeId{inode}}, access_of(*info));
-  const bool has_name = file ? (*file)->inode().links > 0 : file.error().code != ESTALE;
-  if (!mount.reopenings.admit(fuse_req_ctx(request)->pid, InodeId{inode}, has_name)) {
-    return reply_error(request, {ESTALE});
-  }
+  const Result<FilePtr> file = open_inode(request, InodeId{inode}, access_of(*info));
   if (!file) return reply_error(request, file.error());
   add_handle(mount, *file, (*file)->inode(), *info);
   if (fuse_reply_open(request, info) != 0) mount.files.take(*info);
@@ -74,21 +87,23 @@ void on_create(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t m
   options.create = true;
   options.exclusive = true;
   options.mode = mode & ALLPERMS;
-  Result<FilePtr> file = mount.client.open(caller_of(request), {InodeId{parent}, name}, options);
+  const client::Location location{InodeId{parent}, name};
+  Result<FilePtr> file =
+      unless_removed(mount, parent, mount.client.open(caller_of(request), location, options));
+  mount.retries.take(thread_of(request), InodeId::none);
 
   // Another client made the name first. The kernel has checked nothing about that file.
   const bool lost_race = !file && file.error().code == EEXIST && (info->flags & O_EXCL) == 0;
   if (lost_race) {
     options.exclusive = false;
     options.truncate = (info->flags & O_TRUNC) != 0;
-    file = mount.client.open(unchecked_caller_of(request), {InodeId{parent}, name}, options);
+    file = mount.client.open(unchecked_caller_of(request), location, options);
   }
   if (!file) return reply_error(request, file.error());
 
   const wire::InodeT inode = (*file)->inode();
-  fuse_entry_param entry = to_entry(inode);
+  fuse_entry_param entry = hand_out(mount, location, inode);
   if (lost_race) entry.entry_timeout = 0;  // The name may be a symlink to it.
-  mount.kernel_cache.on_lookup(inode);
   add_handle(mount, *file, inode, *info);
   if (fuse_reply_create(request, &entry, info) != 0) {
     mount.files.take(*info);
@@ -108,6 +123,8 @@ void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
              fuse_file_info* info) {
   Mount& mount = mount_of(request);
   confirm_discard(mount, inode, handle_of(info));
+  const Result<> usable = check_locks(mount, inode, *info);
+  if (!usable) return reply_error(request, usable.error());
   ++mount.reads_under_way;
   handle_of(info).file.read(offset, size, [&mount, request](const Result<client::Pieces>& pieces) {
     reply_pieces(request, pieces);
@@ -115,35 +132,75 @@ void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
   });
 }
 
-void on_write(fuse_req_t request, fuse_ino_t inode, const char* data, size_t size, off_t offset,
-              fuse_file_info* info) {
+// The kernel does this itself only for writes that pass through its cache.
+Result<> drop_privileges(fuse_req_t request, const wire::InodeT& file) {
   Mount& mount = mount_of(request);
-  FileHandle& handle = handle_of(info);
-  const bool append = handle.appending && (info->flags & O_APPEND) != 0;
-  Result<> written = handle.file.write(append ? std::nullopt : std::optional<uint64_t>(offset),
-                                       std::as_bytes(std::span(data, size)));
+  SPATE_TRY(drop_capability(request, file));
+  const uint32_t set_ids = S_ISUID | ((file.mode & S_IXGRP) != 0 ? S_ISGID : 0);
+  if ((file.mode & set_ids) == 0 || fuse_req_ctx(request)->uid == 0) return {};
+  wire::ChangeRequestT changes;
+  changes.mode = file.mode & ~set_ids;
+  SPATE_TRY(mount.client.change(caller_of(request), {file.id}, std::move(changes)));
+  fuse_lowlevel_notify_inval_inode(mount.session, raw(file.id), -1, 0);
+  return {};
+}
+
+Result<> write_bytes(fuse_req_t request, const fuse_file_info& info, off_t offset,
+                     std::span<const std::byte> bytes) {
+  Mount& mount = mount_of(request);
+  FileHandle& handle = handle_of(&info);
+  SPATE_TRY(check_locks(mount, raw(handle.inode), info));
+  if (handle.appending) SPATE_TRY(drop_privileges(request, handle.file.file().inode()));
+  const bool append = handle.appending && (info.flags & O_APPEND) != 0;
+  Result<> written =
+      handle.file.write(append ? std::nullopt : std::optional<uint64_t>(offset), bytes);
   if (handle.appending && !mount.direct_writes_discard_pages) {
-    fuse_lowlevel_notify_inval_inode(mount.session, inode, offset, 0);
+    fuse_lowlevel_notify_inval_inode(mount.session, raw(handle.inode), offset, 0);
   }
-  // The kernel sends no fsync after a write that bypasses its cache.
-  if (written && handle.appending && (info->flags & O_DSYNC) != 0) written = handle.file.flush();
+  // The kernel sends an fsync for O_SYNC only after a write that passes through its cache.
+  const bool direct = (info.flags & O_DIRECT) != 0;
+  if (written && (direct || (handle.appending && handle.synchronous))) return handle.file.flush();
+  return written;
+}
+
+void on_write(fuse_req_t request, fuse_ino_t, const char* data, size_t size, off_t offset,
+              fuse_file_info* info) {
+  const Result<> written =
+      write_bytes(request, *info, offset, std::as_bytes(std::span(data, size)));
   if (!written) return reply_error(request, written.error());
   fuse_reply_write(request, size);
 }
 
-void flush_and_reply(fuse_req_t request, fuse_ino_t inode, FileHandle& handle) {
-  const Result<> flushed = handle.file.flush();
-  if (!flushed) mount_of(request).kernel_cache.on_lost_write(InodeId{inode});
-  reply_status(request, flushed);
+Result<> store_buffered(Mount& mount, const fuse_file_info& info) {
+  FileHandle& handle = handle_of(&info);
+  Result<> stored = check_locks(mount, raw(handle.inode), info);
+  if (stored) stored = handle.file.flush();
+  if (!stored) mount.kernel_cache.on_lost_write(handle.inode);
+  return stored;
+}
+
+Result<> store_before_closing(Mount& mount, const fuse_file_info& info) {
+  const FileHandle& handle = handle_of(&info);
+  return handle.writable ? store_buffered(mount, info)
+                         : check_locks(mount, raw(handle.inode), info);
 }
 
 void on_flush(fuse_req_t request, fuse_ino_t inode, fuse_file_info* info) {
-  FileHandle& handle = handle_of(info);
-  handle.writable ? flush_and_reply(request, inode, handle) : reply_status(request, {});
+  Mount& mount = mount_of(request);
+  const Result<> stored = store_before_closing(mount, *info);
+  release_posix_locks(mount, inode, *info);
+  reply_status(request, stored);
 }
 
+// MPI-IO counts on a sync to show what others have synced, too. The kernel then asks for the
+// attributes before its next read, and drops its pages if they have changed; an appender's reads
+// bypass it.
 void on_fsync(fuse_req_t request, fuse_ino_t inode, int, fuse_file_info* info) {
-  flush_and_reply(request, inode, handle_of(info));
+  Mount& mount = mount_of(request);
+  Result<> synced = store_buffered(mount, *info);
+  if (synced && handle_of(info).appending) synced = handle_of(info).file.file().revalidate();
+  fuse_lowlevel_notify_inval_inode(mount.session, inode, -1, 0);
+  reply_status(request, synced);
 }
 
 // Pages of a shared mapping can be written after the last close().
@@ -151,7 +208,9 @@ void on_release(fuse_req_t request, fuse_ino_t inode, fuse_file_info* info) {
   Mount& mount = mount_of(request);
   const std::unique_ptr<FileHandle> handle = mount.files.take(*info);
   confirm_discard(mount, inode, *handle);
-  on_flush(request, inode, info);
+  const Result<> stored = store_before_closing(mount, *info);
+  release_handle_locks(mount, inode, *info);
+  reply_status(request, stored);
 }
 
 }  // namespace

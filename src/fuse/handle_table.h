@@ -30,6 +30,12 @@ class HandleTable {
     return std::move(handles_.extract(info.fh).mapped());
   }
 
+  template <class Visit>
+  void for_each(Visit visit) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [number, handle] : handles_) visit(*handle);
+  }
+
   Handles take_all() {
     const std::lock_guard lock(mutex_);
     return std::exchange(handles_, {});

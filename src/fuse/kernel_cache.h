@@ -1,8 +1,10 @@
-// What the kernel may have cached of each regular file, so that an open can discard just what has
-// gone out of date. It has an entry for as long as the kernel has the inode. Thread-safe.
+// What the kernel may have cached of each inode: so that an open can discard just what has gone out
+// of date, and so that some requests can be answered from what it was last told. It has an entry
+// for as long as the kernel has the inode. Thread-safe.
 #pragma once
 
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 #include "wire/meta.h"
@@ -17,8 +19,8 @@ class KernelCache {
   };
 
   // Call these before the reply that carries the attributes.
-  void on_lookup(const wire::InodeT& inode);
-  void on_attributes(const wire::InodeT& inode);
+  void on_lookup(const wire::InodeT& inode, TimePoint now);
+  void on_attributes(const wire::InodeT& inode, TimePoint now);
   void on_forget(InodeId inode, uint64_t lookups);
   // The kernel holds bytes, and perhaps a length, that were never stored.
   void on_lost_write(InodeId inode);
@@ -29,18 +31,45 @@ class KernelCache {
   void on_attributes_discarded(InodeId inode, uint64_t data_version);
   void on_pages_discarded(InodeId inode, uint64_t data_version);
 
+  // The last attributes of an inode that no longer exists.
+  std::optional<wire::InodeT> as_removed(InodeId inode);
+  // Nothing unless it was learned after `since`.
+  std::optional<uint32_t> attribute_list_bytes(InodeId inode, TimePoint since);
+
+  // That a file has no capabilities holds while its list of extended attributes keeps its size.
+  void on_no_capability(const wire::InodeT& file);
+  bool lacks_capability(const wire::InodeT& file);
+
  private:
+  // There can be millions of entries, so this is only what stat() shows.
+  struct Attributes {
+    uint64_t length_or_device = 0;
+    int64_t atime_ns = 0;
+    int64_t mtime_ns = 0;
+    int64_t ctime_ns = 0;
+    uint32_t uid = 0;
+    uint32_t gid = 0;
+    uint32_t attribute_list_bytes = 0;
+    uint16_t mode = 0;
+    wire::FileKind kind = wire::FileKind::file;
+  };
+
   struct Entry {
+    void remember(const wire::InodeT& inode, TimePoint now);
+
+    Attributes attributes;
+    TimePoint learned_at;
     uint64_t lookups = 0;
     // The oldest data version that each may reflect. The kernel drops a reply that another has
     // overtaken, so newer attributes having been sent does not mean that it holds them.
     uint64_t attributes_version = 0;
     uint64_t pages_version = 0;
+    uint32_t list_bytes_without_capability = 0;
     bool opened = false;
   };
 
   std::mutex mutex_;
-  std::unordered_map<InodeId, Entry> entries_;
+  std::unordered_map<InodeId, Entry> entries_{{InodeId::root, {.lookups = 1}}};
 };
 
 }  // namespace spate::fuse

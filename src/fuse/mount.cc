@@ -13,7 +13,9 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "fuse/lock_operations.h"
 #include "fuse/operations.h"
+#include "fuse/stop_requests.h"
 
 namespace spate::fuse {
 namespace {
@@ -26,6 +28,7 @@ constexpr unsigned max_request_bytes = 1 * mib;
 
 void on_init(void* mount, fuse_conn_info* connection) {
   static_cast<Mount*>(mount)->direct_writes_discard_pages = connection->proto_minor >= 39;
+  static_cast<Mount*>(mount)->may_inspect_callers = connection->proto_minor >= 32;
   connection->max_write = max_request_bytes;
   connection->max_background = max_background_requests;
   connection->congestion_threshold = max_background_requests;
@@ -44,17 +47,29 @@ void log_for_libfuse(fuse_log_level level, const char* format, va_list arguments
 
 using SessionPtr = std::unique_ptr<fuse_session, decltype(&fuse_session_destroy)>;
 
-Result<SessionPtr> make_session(Mount& mount, const std::string& source) {
+std::string escaped(std::string_view option) {
+  std::string text;
+  for (const char c : option) {
+    if (c == ',' || c == '\\') text += '\\';
+    text += c;
+  }
+  return text;
+}
+
+Result<SessionPtr> make_session(Mount& mount, const MountOptions& wanted) {
   fuse_lowlevel_ops operations{.init = on_init};
   add_name_operations(operations);
+  add_attribute_operations(operations);
+  add_extended_attribute_operations(operations);
   add_file_operations(operations);
+  add_range_operations(operations);
+  add_lock_operations(operations);
   add_directory_operations(operations);
 
-  std::string options = "-osubtype=spate,default_permissions,noatime,fsname=";
-  for (const char c : source) {
-    if (c == ',' || c == '\\') options += '\\';
-    options += c;
-  }
+  std::string options = "-onoatime";
+  for (const std::string& option : wanted.kernel_options) options += "," + escaped(option);
+  options += ",subtype=spate,default_permissions,fsname=" + escaped(wanted.source);
+  if (wanted.read_only) options += ",ro";
   if (geteuid() == 0) options += ",allow_other";
   std::string program = "spate";
   std::array words{program.data(), options.data()};
@@ -117,11 +132,10 @@ Result<> serve_mount(client::Client& client, const MountOptions& options,
   fuse_set_log_func(log_for_libfuse);
 
   Mount mount{.client = client};
-  const SessionPtr session = SPATE_TRY(make_session(mount, options.source));
+  const SessionPtr session = SPATE_TRY(make_session(mount, options));
   mount.session = session.get();
-  if (fuse_set_signal_handlers(session.get()) != 0) return fail(EIO, "cannot handle signals");
+  StopRequests stop_requests;
   if (fuse_session_mount(session.get(), mount_point.c_str()) != 0) {
-    fuse_remove_signal_handlers(session.get());
     return fail(EPERM,
                 "cannot mount on {}; without root, that needs the package fuse3 and a folder that "
                 "you may write to",
@@ -132,10 +146,13 @@ Result<> serve_mount(client::Client& client, const MountOptions& options,
   const std::unique_ptr<fuse_loop_config, decltype(&fuse_loop_cfg_destroy)> threads(
       fuse_loop_cfg_create(), fuse_loop_cfg_destroy);
   fuse_loop_cfg_set_max_threads(threads.get(), max_threads);
-  const int ending = fuse_session_loop_mt(session.get(), threads.get());
+  const int ending = stop_requests.serve(*session, *threads, [&mount] {
+    end_lock_waits(mount);  // Taking a lock can wait for the kernel, and that for a request.
+    for (const InodeId inode : mappable_files(mount)) fetch_dirty_pages(mount, inode);
+  });
+  end_lock_waits(mount);
   Result<> closed = close_files(mount);
   fuse_session_unmount(session.get());
-  fuse_remove_signal_handlers(session.get());
   if (ending < 0) return fail_system(-ending, "the mount failed");
   return closed;
 }

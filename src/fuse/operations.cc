@@ -13,13 +13,32 @@ timespec to_timespec(int64_t nanoseconds) {
 }
 
 mode_t type_of(wire::FileKind kind) {
-  if (kind == wire::FileKind::directory) return S_IFDIR;
-  return kind == wire::FileKind::symlink ? S_IFLNK : S_IFREG;
+  switch (kind) {
+    case wire::FileKind::directory:
+      return S_IFDIR;
+    case wire::FileKind::symlink:
+      return S_IFLNK;
+    case wire::FileKind::fifo:
+      return S_IFIFO;
+    case wire::FileKind::socket:
+      return S_IFSOCK;
+    case wire::FileKind::character_device:
+      return S_IFCHR;
+    case wire::FileKind::block_device:
+      return S_IFBLK;
+    case wire::FileKind::file:
+      break;
+  }
+  return S_IFREG;
 }
 
 }  // namespace
 
 Mount& mount_of(fuse_req_t request) { return *static_cast<Mount*>(fuse_req_userdata(request)); }
+
+FileHandle& handle_of(const fuse_file_info* info) { return HandleTable<FileHandle>::get(*info); }
+
+pid_t thread_of(fuse_req_t request) { return fuse_req_ctx(request)->pid; }
 
 wire::CallerT caller_of(fuse_req_t request) {
   const fuse_ctx* context = fuse_req_ctx(request);
@@ -37,8 +56,9 @@ struct stat to_stat(const wire::InodeT& inode) {
   status.st_nlink = inode.links;
   status.st_uid = inode.uid;
   status.st_gid = inode.gid;
+  status.st_rdev = inode.device;
   status.st_size = static_cast<off_t>(inode.length);
-  status.st_blocks = static_cast<blkcnt_t>(round_up(inode.length, block_bytes) / 512);
+  status.st_blocks = static_cast<blkcnt_t>(round_up(inode.allocated_bytes, block_bytes) / 512);
   // Programs size their buffers by it: large enough to spare calls, small enough for a seek.
   status.st_blksize = 128 * kib;
   status.st_atim = to_timespec(inode.atime_ns);
@@ -47,11 +67,44 @@ struct stat to_stat(const wire::InodeT& inode) {
   return status;
 }
 
-fuse_entry_param to_entry(const wire::InodeT& inode) {
+uint64_t free_bytes(const wire::StatusReplyT& cluster) {
+  return cluster.capacity_bytes - std::min(cluster.capacity_bytes, cluster.used_bytes);
+}
+
+fuse_entry_param hand_out(Mount& mount, const client::Location& name, const wire::InodeT& inode) {
+  const TimePoint now = current_time();
+  mount.kernel_cache.on_lookup(inode, now);
+  const bool cached = mount.cached_names.admit(inode.id, name, now);
   return {.ino = raw(inode.id),
           .attr = to_stat(inode),
           .attr_timeout = cache_seconds,
-          .entry_timeout = cache_seconds};
+          .entry_timeout = cached ? cache_seconds : 0};
+}
+
+std::unexpected<Error> send_back(fuse_req_t request, InodeId inode) {
+  mount_of(request).retries.expect(thread_of(request), inode);
+  return fail(ESTALE, "a cached name of inode {} is out of date", raw(inode));
+}
+
+void refresh_kernel_cache(Mount& mount, const wire::InodeT& inode) {
+  const KernelCache::Staleness stale = mount.kernel_cache.on_open(inode);
+  if (!stale.attributes && !stale.pages) return;
+  fuse_lowlevel_notify_inval_inode(mount.session, raw(inode.id), stale.pages ? 0 : -1, 0);
+  mount.kernel_cache.on_attributes_discarded(inode.id, inode.data_version);
+  mount.kernel_cache.on_pages_discarded(inode.id, inode.data_version);
+}
+
+// The kernel writes a dirty page before it discards it.
+void fetch_dirty_pages(Mount& mount, InodeId inode) {
+  fuse_lowlevel_notify_inval_inode(mount.session, raw(inode), 0, 0);
+}
+
+std::unordered_set<InodeId> mappable_files(Mount& mount) {
+  std::unordered_set<InodeId> inodes;
+  mount.files.for_each([&inodes](const FileHandle& handle) {
+    if (handle.mappable) inodes.insert(handle.inode);
+  });
+  return inodes;
 }
 
 // The application sees only the errno, so the cause of an EIO has to be in the log.
@@ -63,14 +116,6 @@ void reply_error(fuse_req_t request, const Error& error) {
 void reply_status(fuse_req_t request, const Result<>& result) {
   if (!result) return reply_error(request, result.error());
   fuse_reply_err(request, 0);
-}
-
-void reply_entry(fuse_req_t request, const Result<wire::InodeT>& inode) {
-  if (!inode) return reply_error(request, inode.error());
-  KernelCache& cache = mount_of(request).kernel_cache;
-  cache.on_lookup(*inode);
-  const fuse_entry_param entry = to_entry(*inode);
-  if (fuse_reply_entry(request, &entry) != 0) cache.on_forget(inode->id, 1);
 }
 
 }  // namespace spate::fuse

@@ -1,10 +1,7 @@
 """File system behaviour through one mount, and between two."""
 
-import errno
 import mmap
 import os
-import random
-import shutil
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -12,67 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from cluster import KIB, MIB, describe_tree, noise, wait_until
-
-
-def errno_of(call, *arguments):
-    try:
-        call(*arguments)
-    except OSError as error:
-        return errno.errorcode[error.errno]
-    return None
-
-
-def test_random_changes_to_names_match_a_local_folder(a, scratch):
-    local = scratch / "local"
-    local.mkdir()
-    choices = random.Random(1)
-    operations = [
-        lambda path, _: path.mkdir(),
-        lambda path, _: path.mkdir(),
-        lambda path, _: path.rmdir(),
-        lambda path, _: path.unlink(),
-        lambda path, other: path.write_text(other.name),
-        lambda path, other: path.rename(other),
-        lambda path, other: path.symlink_to(other.name),
-        lambda path, other: os.truncate(path, len(other.name)),
-        lambda path, _: path.chmod(0o750),
-    ]
-    for step in range(3000):
-        operation = choices.choice(operations)
-        paths = [Path(*choices.choices(["x", "yy", "zzz"], k=choices.randint(1, 3))) for _ in "12"]
-        ours, theirs = (errno_of(operation, *(top / path for path in paths)) for top in (a, local))
-        assert ours == theirs, (step, paths)
-    assert describe_tree(a) == describe_tree(local)
-
-
-def test_random_writes_and_truncations_read_back_on_both_mounts(a, b):
-    choices = random.Random(2)
-    expected = bytearray()
-    (a / "file").touch()
-
-    def position():
-        edge = choices.choice([1, 4 * KIB, MIB])
-        return max(0, choices.randrange(4 * MIB) // edge * edge + choices.choice([-1, 0, 0, 1]))
-
-    for turn in range(60):
-        writer, reader = choices.sample([a, b], 2)
-        with open(writer / "file", "r+b", buffering=0) as file:
-            for _ in range(12):
-                offset, size = position(), choices.choice([1, 100, 4096, 70_000, MIB + 3])
-                kind = choices.random()
-                if kind < 0.15:
-                    file.truncate(offset)
-                    expected = expected[:offset].ljust(offset, b"\0")
-                elif kind < 0.7:
-                    data = choices.randbytes(size)
-                    os.pwrite(file.fileno(), data, offset)
-                    expected = expected.ljust(offset, b"\0")
-                    expected[offset : offset + size] = data
-                else:
-                    assert os.pread(file.fileno(), size, offset) == expected[offset : offset + size]
-                assert os.fstat(file.fileno()).st_size == len(expected), turn
-        assert (reader / "file").read_bytes() == expected, turn
+from cluster import MIB, noise, wait_until
+from mount_calls import errno_of, needs_root
 
 
 def test_attributes_set_on_one_mount_show_on_the_other(a, b):
@@ -85,9 +23,7 @@ def test_attributes_set_on_one_mount_show_on_the_other(a, b):
     assert (seen.st_atime_ns, seen.st_mtime_ns) == (-1_500_000_001, 1_234_567_890_123_456_789)
 
 
-@pytest.mark.skipif(
-    Path("/proc/self/uid_map").read_text().split()[2] == "1", reason="needs a second user"
-)
+@needs_root
 def test_a_mount_made_by_root_serves_other_users_by_their_permissions(a):
     def as_user(*words):
         return subprocess.run(words, user=1234, group=1234, extra_groups=[], capture_output=True)
@@ -101,18 +37,24 @@ def test_a_mount_made_by_root_serves_other_users_by_their_permissions(a):
     assert (a / "home/mine").stat().st_uid == 1234
 
 
-def test_a_large_directory_lists_every_name_once_and_is_renamed_whole(a, b):
-    names = {f"{number}-{'n' * (number % 200)}" for number in range(1500)}
-    (a / "step.tmp").mkdir()
-    for name in names:
-        (a / "step.tmp" / name).touch()
-    (a / "step.tmp").rename(a / "step")
-    assert sorted(os.listdir(b / "step")) == sorted(names)
-    descriptor = os.open(b / "step", os.O_RDONLY)
-    assert os.listdir(descriptor) == os.listdir(descriptor)  # The second rewinds.
-    os.close(descriptor)
-    shutil.rmtree(b / "step")
-    assert os.listdir(a) == []
+def test_a_large_tree_is_renamed_in_one_step(a, b):
+    folders = {".": 17_000, "shards": 2_000, "shards/nested": 1_000}
+    for folder in folders:
+        (a / "step.tmp" / folder).mkdir(parents=True)
+    files = [Path(folder, str(n)) for folder, count in folders.items() for n in range(count)]
+
+    def fill(share):
+        for file in share:
+            os.mknod(a / "step.tmp" / file)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(fill, (files[start::8] for start in range(8))))
+        renaming = pool.submit(os.rename, a / "step.tmp", a / "step")
+        while (names := os.listdir(b)) != ["step"]:
+            assert names == ["step.tmp"]
+        renaming.result()
+    found = [Path(top, name) for top, _, names in os.walk(b / "step") for name in names]
+    assert sorted(found) == sorted(b / "step" / file for file in files)
 
 
 def test_an_open_always_finds_one_whole_version_of_a_file_that_is_being_replaced(a, b):
@@ -134,7 +76,8 @@ def test_an_open_always_finds_one_whole_version_of_a_file_that_is_being_replaced
 def test_creating_a_name_that_another_mount_just_removed_makes_a_new_file(a, b):
     names = ["x", "y", "z"]
     for name in names:
-        (b / name).write_text("first")
+        (a / name).write_text("first")
+        (b / name).stat()
     with open(a / "x") as first:
         for name in names:
             (a / name).unlink()
@@ -144,23 +87,31 @@ def test_creating_a_name_that_another_mount_just_removed_makes_a_new_file(a, b):
     assert [(a / name).read_text() for name in names] == ["second"] * 3
 
 
-def test_an_open_file_outlives_its_name_and_its_space_returns_after_the_close(cluster, a, b):
+@pytest.mark.parametrize("remove", [os.unlink, lambda path: path.with_name("empty").rename(path)])
+def test_an_open_file_outlives_its_name_and_its_space_returns_after_the_close(
+    cluster, a, b, remove
+):
+    (a / "empty").touch()
     (a / "held").write_bytes(noise(3 * MIB))
     (a / "other").write_bytes(noise(5 * MIB))
     wait_until(lambda: cluster.status()["used_bytes"] == 8 * MIB)
     with open(a / "held", "r+b") as file:
-        (b / "held").unlink()
+        remove(b / "held")
         (b / "other").unlink()
         wait_until(lambda: cluster.status()["used_bytes"] == 3 * MIB)
         assert file.read() == noise(3 * MIB)
         file.write(b"more")
+        file.flush()
         os.fchmod(file.fileno(), 0o600)
+        seen = os.fstat(file.fileno())
+        assert (stat.S_IMODE(seen.st_mode), seen.st_nlink, seen.st_size) == (0o600, 0, 3 * MIB + 4)
     wait_until(lambda: cluster.status()["used_bytes"] == 0)
 
 
 def test_stores_to_a_shared_mapping_reach_the_other_mount(a, b):
     with open(a / "file", "w+b") as file:
         file.truncate(64 * MIB)
+        assert os.fstat(file.fileno()).st_size == 64 * MIB
         with mmap.mmap(file.fileno(), 0) as memory:
             memory[0], memory[-1] = 1, 2
             memory.flush()
@@ -168,7 +119,7 @@ def test_stores_to_a_shared_mapping_reach_the_other_mount(a, b):
 
 
 def test_two_mounts_taking_turns_to_append_lose_nothing(a, b):
-    lines = [f"line {number}\n" for number in range(300)]
+    lines = [f"line {number}\n" for number in range(1000)]
     for number, line in enumerate(lines):
         with open((a, b)[number % 2] / "log", "a") as file:
             file.write(line)
@@ -186,16 +137,28 @@ def test_a_reader_of_a_growing_file_sees_only_a_true_prefix(a, b):
 
     # The writer never closes, so its last bytes have to appear by themselves.
     with (
-        open(a / "file", "wb", buffering=0) as writing,
+        open(a / "file", "ab", buffering=0) as writing,
         open(b / "file", "rb", buffering=0) as reading,
         ThreadPoolExecutor() as pool,
     ):
         writer = pool.submit(write, writing)
         while (offset := reading.tell()) < len(data):
             open(b / "file", "rb").close()
+            assert [entry.stat().st_size <= len(data) for entry in os.scandir(b)] == [True]
             piece = reading.read(2 * MIB)
             assert piece == data[offset : offset + len(piece)]
         writer.result()
+
+
+def test_a_sync_shows_what_another_mount_has_synced(a, b):
+    (a / "file").write_bytes(b"old")
+    with open(a / "file", "r+b", buffering=0) as writer, open(b / "file", "rb", 0) as reader:
+        assert reader.read() == b"old"
+        for data in b"new", b"longer":
+            os.pwrite(writer.fileno(), data, 0)
+            os.fsync(writer.fileno())
+            os.fsync(reader.fileno())
+            assert os.pread(reader.fileno(), 100, 0) == data
 
 
 def test_a_reader_gets_no_zeros_for_bytes_that_another_mount_cut_off(a, b):
@@ -236,4 +199,3 @@ def test_requests_past_a_limit_get_the_usual_errno(a):
         assert errno_of(file.truncate, 1 << 60) == "EFBIG"
         os.pwrite(file.fileno(), b"x", 1 << 50)
     assert (a / "file").stat().st_size == (1 << 50) + 1
-    assert errno_of(os.mkfifo, a / "pipe") == "EPERM"

@@ -14,9 +14,11 @@ wire::InodeT at_version(uint64_t version) {
   return inode;
 }
 
+constexpr TimePoint now = TimePoint(1h);
+
 class KernelCaches : public ::testing::Test {
  protected:
-  KernelCaches() { cache.on_lookup(at_version(1)); }
+  KernelCaches() { cache.on_lookup(at_version(1), now); }
 
   // Whether attributes, and whether pages, must go.
   std::pair<bool, bool> open(uint64_t version) {
@@ -34,7 +36,7 @@ TEST_F(KernelCaches, AreKeptWhileTheFileIsUnchanged) {
 
 TEST_F(KernelCaches, AreDistrustedByEveryOpenUntilTheyHaveBeenDiscarded) {
   open(1);
-  cache.on_attributes(at_version(2));
+  cache.on_attributes(at_version(2), now);
   EXPECT_EQ(open(2), std::pair(true, true));
   cache.on_attributes_discarded(id, 2);
   EXPECT_EQ(open(2), std::pair(false, true));
@@ -44,12 +46,36 @@ TEST_F(KernelCaches, AreDistrustedByEveryOpenUntilTheyHaveBeenDiscarded) {
 
 TEST_F(KernelCaches, AreRememberedUntilEveryLookupIsForgotten) {
   open(1);
-  cache.on_lookup(at_version(2));
+  cache.on_lookup(at_version(2), now);
   cache.on_forget(id, 1);
   EXPECT_EQ(open(2), std::pair(true, true));
   cache.on_forget(id, 1);
-  cache.on_lookup(at_version(3));
+  cache.on_lookup(at_version(3), now);
   EXPECT_EQ(open(3), std::pair(false, false));
+}
+
+TEST_F(KernelCaches, KeepTheLastAttributesOfARemovedInode) {
+  wire::InodeT device = at_version(1);
+  device.kind = wire::FileKind::block_device;
+  device.mode = 0640;
+  device.device = 0x803;
+  device.links = 1;
+  cache.on_attributes(device, now);
+  device.links = 0;
+  device.data_version = 0;
+  EXPECT_EQ(cache.as_removed(id), device);
+  cache.on_forget(id, 1);
+  EXPECT_EQ(cache.as_removed(id), std::nullopt);
+}
+
+TEST_F(KernelCaches, KnowOfExtendedAttributesOnlyFromFreshRepliesThatWereNotOvertaken) {
+  wire::InodeT labelled = at_version(1);
+  labelled.ctime_ns = 5;
+  labelled.attribute_list_bytes = 7;
+  cache.on_attributes(labelled, now);
+  cache.on_attributes(at_version(1), now + 1s);
+  EXPECT_EQ(cache.attribute_list_bytes(id, now - 1s), 7U);
+  EXPECT_EQ(cache.attribute_list_bytes(id, now), std::nullopt);
 }
 
 }  // namespace
