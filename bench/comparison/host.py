@@ -83,6 +83,10 @@ def peak_resident_bytes(pid: int) -> int:
     return int(status.split("VmHWM:")[1].split()[0]) * KIB
 
 
+def reset_peak_resident(pid: int) -> None:
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
 def describe_machine() -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     cores = len(os.sched_getaffinity(0))

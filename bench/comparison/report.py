@@ -62,6 +62,26 @@ def failures_tables(result: dict[str, Any]) -> str:
     return table(header, pauses) + "\n\n" + table(["From 3 nodes to 5", "spate"], levels)
 
 
+def listing_table(directories: list[Any]) -> str:
+    small, large = directories
+    rows = []
+    for title, step in large["steps"].items():
+        seconds = small["steps"][title]["seconds"], step["seconds"]
+        ratio = (seconds[1] / large["entries"]) / (seconds[0] / small["entries"])
+        peaks = [
+            " → ".join(
+                f"{each['steps'][title]['peak_resident_bytes'][role] / MIB:,.0f}"
+                for each in directories
+            )
+            if role in step["peak_resident_bytes"]
+            else ""
+            for role in ("mount", "meta", "command")
+        ]
+        rows.append([title, *(f"{each:.2f}" for each in seconds), f"{ratio:.2f}", *peaks])
+    times = [f"{each['entries']:,} entries, s" for each in directories]
+    return table(["Step", *times, "Ratio per entry", "Peak MiB: mount", "Meta", "Command"], rows)
+
+
 def memory_table(systems: dict[str, Any]) -> str:
     rows = [
         [
@@ -82,6 +102,8 @@ def markdown(kind: str, results: dict[str, Any]) -> str:
     heading = results["machine"]
     if results["scale"] != 1:
         heading += f"; scaled by {results['scale']}"
+    if kind == "listing":
+        return "\n\n".join([heading, listing_table(systems["spate"]["directories"])])
     if kind == "peers":
         figures = peers_table(systems, results["spate_to_faster_peer"])
     elif kind == "native":
