@@ -9,6 +9,7 @@ constexpr Duration forward_timeout = 15s;
 constexpr Duration version_timeout = 2s;
 constexpr Duration inventory_timeout = 3s;
 constexpr size_t max_inventory_chunks = 512;
+constexpr size_t max_mapped_chunks = 256;
 constexpr Duration settle_interval = 1s;
 constexpr Duration drop_interval = 30s;
 constexpr Duration first_scrub_delay = 10min;
@@ -182,6 +183,15 @@ void DiskService::continue_read(const wire::ReadItem& item, const wire::GrantT& 
               });
 }
 
+Result<wire::MapReplyT> DiskService::map(const wire::MapRequestT& request) {
+  if (request.first > request.last || request.last == ChunkIndex::fence) {
+    return fail(EINVAL, "chunks {} to {} are no part of a file", raw(request.first),
+                raw(request.last));
+  }
+  const size_t limit = request.limit == 0 ? max_mapped_chunks : request.limit;
+  return decide_map(view(), request, std::min(limit, max_mapped_chunks));
+}
+
 Result<wire::VersionReplyT> DiskService::version(const wire::VersionRequestT& request) {
   return decide_version(view(), request);
 }
@@ -229,9 +239,9 @@ void DiskService::verify(const wire::VerifyRequestT& request, Callback<wire::Ver
 
 void DiskService::write(wire::WriteRequestT request, Buffer data, Callback<> done) {
   const wire::ChunkKey key(request.grant->inode, request.chain, request.index);
-  Result<> valid = check_range(request.index, request.offset, data.size());
-  if (data.empty() || request.id.client() == ClientId::none) {
-    valid = fail(EINVAL, "a write needs data and an id");
+  Result<> valid = check_range(request.index, request.offset, data.size() + request.punch_bytes);
+  if (data.empty() == (request.punch_bytes == 0) || request.id.client() == ClientId::none) {
+    valid = fail(EINVAL, "a write needs an id, and either data or a range to punch");
   }
   if (valid) valid = check_data(key, request.offset, data, request.checksums);
   if (!valid) return done(valid);

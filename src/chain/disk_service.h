@@ -28,6 +28,7 @@ class DiskService {
   // `grant` must last until `done` runs.
   void read(const wire::ReadItem& item, const wire::GrantT& grant,
             Callback<chunk::ChunkBytes> done);
+  Result<wire::MapReplyT> map(const wire::MapRequestT& request);
   void write(wire::WriteRequestT request, Buffer data, Callback<> done);
   void update(wire::UpdateRequestT request, Buffer data, Callback<> done);
   void cut(wire::CutRequestT request, Callback<> done);

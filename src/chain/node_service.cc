@@ -98,6 +98,10 @@ void NodeService::handle(io::Request request, Callback<io::Reply> done) const {
   switch (request.method) {
     case wire::Method::read:
       return read(request, std::move(done));
+    case wire::Method::map:
+      return on_disk<wire::MapRequestT>(
+          request, std::move(done),
+          [](auto& disk, auto message, auto reply) { reply(io::make_reply(disk.map(message))); });
     case wire::Method::write:
       return on_disk<wire::WriteRequestT>(
           request, std::move(done), [data = request.payload](auto& disk, auto message, auto reply) {

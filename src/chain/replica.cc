@@ -63,6 +63,9 @@ void Replica::screen(const View& view, wire::UpdateRequestT& update) {
 Result<bool> Replica::begin(const View& view, const wire::ChunkKey& key, Line& line) {
   Change change = std::move(line.queue.front().change);
   if (auto* update = std::get_if<Update>(&change)) screen(view, update->request);
+  if (auto* write = std::get_if<Write>(&change)) {
+    write->is_repeat = displaced_.covers(key, write->request.chain_version, write->request.id);
+  }
   const wire::ChainT* chain = view.routing.chain(key.chain());
   line.progress = {.chain_version = chain != nullptr ? chain->version : ChainVersion::none,
 
@@ -85,9 +88,10 @@ Result<bool> Replica::follow(const View& view, const wire::ChunkKey& key, Finish
 Result<bool> Replica::follow(const View& view, const wire::ChunkKey& key, Apply plan) {
   const bool is_last = SPATE_TRY(find_place(view.routing, view.disk, key.chain())).is_last();
   const wire::UpdateRequestT& request = plan.update.request;
+  if (plan.displaced) displaced_.add(key, request.header->version.chain(), *plan.displaced);
   effects_.emplace_back(
       effect::Stage{{key, *request.header, request.keep_bytes, request.offset, plan.update.data,
-                     request.checksums},
+                     request.checksums, request.holes},
                     is_last ? chunk::StageAs::committed : chunk::StageAs::pending});
   if (!is_last) lines_.at(key).progress.to_forward = std::move(plan.update);
   return true;
@@ -149,6 +153,9 @@ void Replica::on_forwarded(const View& view, const wire::ChunkKey& key, Result<>
 void Replica::on_loaded(const View& view, const wire::ChunkKey& key, Result<Mended> loaded) {
   Result<Update> whole = loaded ? latest_update(view, key) : fail(loaded.error());
   if (!whole) return proceed(view, key, fail(whole.error()));
+  Result<chunk::Ranges> holes = holes_of(view.catalog, key, *whole->request.header);
+  if (!holes) return proceed(view, key, fail(holes.error()));
+  whole->request.holes = *std::move(holes);
   const std::optional<wire::ChunkVersion>& replaces = lines_.at(key).progress.replaces;
   whole->request.replaces_base = replaces.has_value();
   whole->request.base = replaces.value_or(wire::ChunkVersion{});

@@ -15,6 +15,7 @@
 #include <variant>
 #include <vector>
 
+#include "chain/displaced_writes.h"
 #include "chain/mender.h"
 #include "chain/rules.h"
 
@@ -123,6 +124,7 @@ class Replica {
   std::set<wire::ChunkKey> round_;  // Those still to be tried before the next tick.
   // Versions from before a resync that the predecessor has shown, during it, that it has too.
   std::set<std::tuple<wire::ChunkKey, wire::ChunkVersion, ChainVersion>> vouched_;
+  DisplacedWrites displaced_;
   size_t settling_ = 0;
   bool choosing_ = false;
 };

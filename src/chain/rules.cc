@@ -3,10 +3,15 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "wire/meta.h"
+
 namespace spate::chain {
 namespace {
 
 using Decision = Result<ChangePlan>;
+
+// A page of a map ends with the chunk that passes this.
+constexpr size_t max_mapped_ranges = 1024;
 
 wire::ChunkVersion version_of(const wire::ChunkHeaderT* header) {
   return header != nullptr ? header->version : wire::ChunkVersion{};
@@ -64,6 +69,7 @@ class ChangeRules {
     wire::ChunkHeaderT& header = *update.request.header;
 
     // A retry is recognised before its grant is looked at, so ESTALE means "never applied".
+    if (write.is_repeat) return Finish{};
     const auto last =
         std::ranges::find(header.writers, request.id.client(), &wire::RequestId::client);
     if (last != header.writers.end()) {
@@ -73,18 +79,19 @@ class ChangeRules {
     if (request.grant->write_reach == 0) return fail(EBADF, "the grant is only for reading");
     SPATE_TRY(check_grant(view_, key_.chain(), *request.grant));
 
-    if (header.writers.size() >= remembered_writers) header.writers.erase(header.writers.begin());
+    std::optional<wire::RequestId> displaced;
+    if (header.writers.size() >= remembered_writers) {
+      displaced = header.writers.front();
+      header.writers.erase(header.writers.begin());
+    }
     header.writers.push_back(request.id);
-    const auto end = static_cast<uint32_t>(request.offset + write.data.size());
-    const bool covers_all = request.offset == 0 && end >= header.length;
-    update.request.keep_bytes = covers_all ? 0 : header.length;
-    header.length = std::max(header.length, end);
     header.epoch = std::max(header.epoch, request.grant->epoch);
-    header.expires_s = 0;
-    update.request.offset = request.offset;
-    update.request.checksums = std::move(request.checksums);
-    update.data = std::move(write.data);
-    return Apply{std::move(update)};
+    if (request.punch_bytes > 0) {
+      SPATE_TRY(punch({request.offset, request.offset + request.punch_bytes}, update.request));
+    } else {
+      overlay(std::move(write), update);
+    }
+    return Apply{std::move(update), displaced};
   }
 
   Decision operator()(Trim trim) const {
@@ -128,10 +135,12 @@ class ChangeRules {
     if (latest_ == nullptr || latest_->version != restore.version) {
       return fail(EAGAIN, "{} changed while it was being repaired", describe(key_));
     }
+    chunk::Ranges holes = SPATE_TRY(holes_of(view_.catalog, key_, *latest_));
     return Keep{chunk::Mutation{.key = key_,
                                 .header = *latest_,
                                 .data = std::move(restore.bytes.data),
-                                .checksums = std::move(restore.bytes.checksums)},
+                                .checksums = std::move(restore.bytes.checksums),
+                                .holes = std::move(holes)},
                 is_pending_ ? chunk::StageAs::pending : chunk::StageAs::committed};
   }
 
@@ -142,6 +151,39 @@ class ChangeRules {
   }
 
  private:
+  static void overlay(Write write, Update& update) {
+    wire::ChunkHeaderT& header = *update.request.header;
+    const uint32_t offset = write.request.offset;
+    const auto end = static_cast<uint32_t>(offset + write.data.size());
+    const bool covers_all = offset == 0 && end >= header.length;
+    update.request.keep_bytes = covers_all ? 0 : header.length;
+    header.length = std::max(header.length, end);
+    header.expires_s = 0;
+    update.request.offset = offset;
+    update.request.checksums = std::move(write.request.checksums);
+    update.data = std::move(write.data);
+  }
+
+  // Even a punch that finds nothing makes a version, or a late copy of it could undo a later write.
+  Result<> punch(wire::ByteRange range, wire::UpdateRequestT& update) const {
+    wire::ChunkHeaderT& header = *update.header;
+    const chunk::Ranges data = header.length == 0
+                                   ? chunk::Ranges{}
+                                   : SPATE_TRY(view_.catalog.data_ranges(key_, latest_->version));
+    if (data.empty() ||
+        (range.offset() <= data.front().offset() && range.end() >= data.back().end())) {
+      // The record stays to recognise its writers' retries, for as long as their grants can last.
+      header.length = 0;
+      header.expires_s = std::max(header.expires_s, unix_seconds(view_.now + wire::grant_lifetime));
+    } else if (range.end() >= header.length) {
+      header.length = std::min(header.length, range.offset());
+    } else {
+      update.holes = {range};
+    }
+    update.keep_bytes = header.length;
+    return {};
+  }
+
   // The latest header under a new version, for the head to amend.
   Result<Update> next_version(ChainVersion chain_version) const {
     const Place place =
@@ -172,6 +214,19 @@ wire::ChunkHeaderT absent_header() {
   wire::ChunkHeaderT header;
   header.expires_s = 1;
   return header;
+}
+
+Result<chunk::Ranges> holes_of(chunk::Catalog& catalog, const wire::ChunkKey& key,
+                               const wire::ChunkHeaderT& header) {
+  chunk::Ranges holes;
+  if (header.length == 0) return holes;
+  uint32_t offset = 0;
+  for (const wire::ByteRange& data : SPATE_TRY(catalog.data_ranges(key, header.version))) {
+    if (offset < data.offset()) holes.emplace_back(offset, data.offset());
+    offset = data.end();
+  }
+  if (offset < header.length) holes.emplace_back(offset, header.length);
+  return holes;
 }
 
 Result<> check_acknowledgement(const View& view, ChainId chain, ChainVersion began) {
@@ -228,6 +283,33 @@ Result<wire::VersionReplyT> decide_version(const View& view, const wire::Version
   wire::VersionReplyT reply;
   reply.committed = version_of(versions.committed.get());
   return reply;
+}
+
+Result<wire::MapReplyT> decide_map(const View& view, const wire::MapRequestT& request,
+                                   size_t limit) {
+  const InodeId inode = request.grant->inode;
+  SPATE_TRY(find_serving_place(view, request.chain, request.chain_version));
+  SPATE_TRY(check_grant(view, request.chain, *request.grant));
+  const std::vector<wire::ChunkKey> keys = SPATE_TRY(view.catalog.list(
+      {inode, request.chain, request.first}, {inode, request.chain, request.last}, limit + 1));
+
+  wire::MapReplyT page;
+  size_t seen = 0;
+  for (; seen < std::min(keys.size(), limit) && page.data.size() < max_mapped_ranges; ++seen) {
+    const wire::ChunkKey& key = keys[seen];
+    const chunk::Versions versions = SPATE_TRY(view.catalog.find(key));
+    if (versions.pending) {
+      // The tail may have committed a version between this replica's two, with data anywhere.
+      page.data.emplace_back(key.index(), wire::ByteRange(0, wire::max_chunk_bytes));
+    } else if (versions.committed) {
+      for (const wire::ByteRange& range :
+           SPATE_TRY(view.catalog.data_ranges(key, versions.committed->version))) {
+        page.data.emplace_back(key.index(), range);
+      }
+    }
+  }
+  page.next = seen < keys.size() ? keys[seen].index() : ChunkIndex{raw(request.last) + 1};
+  return page;
 }
 
 Result<wire::InventoryReplyT> inventory_page(chunk::Catalog& catalog, const wire::ChunkKey& from,

@@ -12,10 +12,12 @@ namespace spate::chain {
 // How many clients' last writes a chunk remembers, to recognise a retry.
 inline constexpr size_t remembered_writers = 32;
 
-// From a client, at the head.
+// From a client, at the head: bytes, or a punch.
 struct Write {
   wire::WriteRequestT request;
   Buffer data;
+  // The head knows that it was applied, though the chunk may have forgotten its writer.
+  bool is_repeat = false;
 };
 
 // From the predecessor.
@@ -65,11 +67,17 @@ struct View {
 // The header that stands for a chunk that does not exist, until the store forgets it.
 wire::ChunkHeaderT absent_header();
 
+// The parts of a version that take no space. They go with its whole state.
+Result<chunk::Ranges> holes_of(chunk::Catalog& catalog, const wire::ChunkKey& key,
+                               const wire::ChunkHeaderT& header);
+
 // Be done: see any pending version through to the end of the chain, and answer.
 struct Finish {};
 // Store a new version, and pass it on.
 struct Apply {
   Update update;
+  // The write that the chunk forgets, to make room for a new writer.
+  std::optional<wire::RequestId> displaced;
 };
 // Send the latest version whole, in place of the successor's.
 struct Replace {
@@ -107,6 +115,10 @@ Result<ReadPlan> decide_read(const View& view, const wire::ReadItem& item,
 
 // The tail's answer to that question.
 Result<wire::VersionReplyT> decide_version(const View& view, const wire::VersionRequestT& request);
+
+// Looks at no more than `limit` chunks, which must be at least one.
+Result<wire::MapReplyT> decide_map(const View& view, const wire::MapRequestT& request,
+                                   size_t limit);
 
 // Up to `limit` chunks of the chain of `from`, starting at it. `changing` lists those from there on
 // that have a change under way, which may not be in the catalog yet.

@@ -68,6 +68,19 @@ class BlockStore final : public ChunkStore {
     return Versions{header_of(state.committed), header_of(state.pending)};
   }
 
+  Result<Ranges> data_ranges(const wire::ChunkKey& key,
+                             const wire::ChunkVersion& version) override {
+    const Record& record = *SPATE_TRY(find_record(key, version));
+    Ranges ranges;
+    for (const wire::Extent& extent : record.extents) {
+      const uint32_t offset = extent.position() * block_bytes;
+      const uint32_t end = std::min(offset + extent.count() * block_bytes, record.header->length);
+      if (ranges.empty() || ranges.back().end() != offset) ranges.emplace_back(offset, end);
+      ranges.back().mutate_end(end);
+    }
+    return ranges;
+  }
+
   Result<std::vector<wire::ChunkKey>> list(const wire::ChunkKey& first, const wire::ChunkKey& last,
                                            size_t limit) override {
     std::vector<wire::ChunkKey> keys;

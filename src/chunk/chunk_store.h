@@ -22,8 +22,12 @@ struct Versions {
   const wire::ChunkHeaderT* latest() const { return pending ? pending.get() : committed.get(); }
 };
 
-// A write, a truncation, a removal or a whole state: the new version is `header.length` bytes,
-// made of the first `keep_bytes` of the latest version, then zeros, with `data` laid over them.
+// In order, and without overlap.
+using Ranges = std::vector<wire::ByteRange>;
+
+// A write, a punch, a truncation, a removal or a whole state: the new version is `header.length`
+// bytes, made of the first `keep_bytes` of the latest version, then zeros, with `data` laid over
+// them and `holes` punched out.
 struct Mutation {
   wire::ChunkKey key;
   wire::ChunkHeaderT header;
@@ -33,6 +37,9 @@ struct Mutation {
   // The block checksums of `data`, which the caller has verified. With `keep_bytes` zero they are
   // stored as they are, so a damaged chunk can be copied and stay damaged.
   std::vector<uint32_t> checksums;
+  // These become zeros, and the blocks that they cover up to the length take no space. Beside
+  // `data`, they must cover whole blocks only.
+  Ranges holes;
 };
 
 struct ChunkBytes {
@@ -46,6 +53,9 @@ class Catalog {
   virtual ~Catalog() = default;
 
   virtual Result<Versions> find(const wire::ChunkKey& key) = 0;
+  // The parts of the committed or pending `version` that take space. The rest are holes.
+  virtual Result<Ranges> data_ranges(const wire::ChunkKey& key,
+                                     const wire::ChunkVersion& version) = 0;
   // Up to `limit` keys, in order, from `first` to `last` inclusive.
   virtual Result<std::vector<wire::ChunkKey>> list(const wire::ChunkKey& first,
                                                    const wire::ChunkKey& last, size_t limit) = 0;

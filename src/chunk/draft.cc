@@ -3,8 +3,30 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <set>
 
 namespace spate::chunk {
+namespace {
+
+Result<> check_holes(const Mutation& mutation) {
+  const uint32_t length = mutation.header.length;
+  uint32_t last_end = 0;
+  for (const wire::ByteRange& range : mutation.holes) {
+    if (range.offset() < last_end || range.offset() >= range.end() || range.end() > length) {
+      return fail(EINVAL, "a hole from {} to {} is out of place", range.offset(), range.end());
+    }
+    const bool is_whole = range.offset() % block_bytes == 0 &&
+                          (range.end() % block_bytes == 0 || range.end() == length);
+    if (!is_whole && !mutation.data.empty()) {
+      return fail(EINVAL, "a hole from {} to {} splits a block of data", range.offset(),
+                  range.end());
+    }
+    last_end = range.end();
+  }
+  return {};
+}
+
+}  // namespace
 
 Result<> Draft::check(const Mutation& mutation, const Record* base) {
   const wire::ChunkHeaderT& header = mutation.header;
@@ -29,7 +51,7 @@ Result<> Draft::check(const Mutation& mutation, const Record* base) {
     return fail(EINVAL, "a version of {} bytes cannot expire at {}", header.length,
                 header.expires_s);
   }
-  return {};
+  return check_holes(mutation);
 }
 
 Draft::Draft(Mutation mutation, const Record* base) : mutation_(std::move(mutation)) {
@@ -55,39 +77,53 @@ Draft::Draft(Mutation mutation, const Record* base) : mutation_(std::move(mutati
   const uint32_t end = (data_end() + block_bytes - 1) / block_bytes;
   const uint32_t first_whole = (mutation_.offset + block_bytes - 1) / block_bytes;
   const uint32_t end_whole = std::max(first_whole, data_end() / block_bytes);
-  const Blocks replaced = blocks_of(keep == 0 ? base : nullptr);
-  if (first < first_whole) add_partial_block(first);
+  const std::vector<bool> punched = free_punched_blocks();
+  if (first < first_whole && !punched[first]) add_partial_block(first);
   for (uint32_t from = first_whole, to = 0; from < end_whole; from = to + 1) {
     to = from;
-    while (to < end_whole && !stays_hole(replaced, to)) ++to;
+    while (to < end_whole && !punched[to]) ++to;
     if (from < to) add_whole_blocks(from, to);
   }
-  if (end_whole < end && !stays_hole(replaced, end_whole)) add_partial_block(end_whole);
+  if (end_whole < end && !punched[end_whole]) add_partial_block(end_whole);
   std::ranges::copy(mutation_.checksums, record_->checksums.begin() + first);
+  add_edge_blocks();
+}
 
-  // A cut inside a block leaves bytes there that must become zeros.
-  const uint32_t cut = keep / block_bytes;
-  if (keep % block_bytes != 0 && keep < base_length_ && blocks_[cut] != hole &&
-      (cut < first || cut >= end)) {
-    add_partial_block(cut);
-    std::ranges::sort(pieces_, {}, &Piece::position);
+// Returns, for each block, whether a hole covers it.
+std::vector<bool> Draft::free_punched_blocks() {
+  std::vector<bool> punched(blocks_.size());
+  for (const wire::ByteRange& range : mutation_.holes) {
+    const size_t end =
+        range.end() == record_->header->length ? blocks_.size() : range.end() / block_bytes;
+    for (size_t position = blocks_touched(0, range.offset()); position < end; ++position) {
+      punched[position] = true;
+      blocks_[position] = hole;
+    }
   }
+  return punched;
+}
+
+// A cut inside a block, or a hole that begins or ends in one, leaves bytes that must become zeros.
+void Draft::add_edge_blocks() {
+  std::set<uint32_t> positions;
+  const auto add_edge = [&](uint32_t offset) {
+    if (offset % block_bytes != 0) positions.insert(offset / block_bytes);
+  };
+  if (mutation_.keep_bytes < base_length_) add_edge(mutation_.keep_bytes);
+  for (const wire::ByteRange& range : mutation_.holes) {
+    add_edge(range.offset());
+    add_edge(range.end());
+  }
+  for (const uint32_t position : positions) {
+    const uint32_t start = position * block_bytes;
+    const bool has_new_data = mutation_.offset < start + block_bytes && data_end() > start;
+    if (!has_new_data && blocks_[position] != hole) add_partial_block(position);
+  }
+  std::ranges::sort(pieces_, {}, &Piece::position);
 }
 
 uint32_t Draft::data_end() const {
   return mutation_.offset + static_cast<uint32_t>(mutation_.data.size());
-}
-
-// A whole state has zeros for holes. Storing those would make a sparse chunk grow when it is
-// mended.
-bool Draft::stays_hole(const Blocks& replaced, uint32_t position) const {
-  if (position >= replaced.size() || replaced[position] != hole) return false;
-  const uint32_t start = position * block_bytes;
-  const uint32_t checksum = mutation_.checksums[position - mutation_.offset / block_bytes];
-  const std::string_view bytes =
-      mutation_.data.view().substr(start - mutation_.offset, block_bytes);
-  return checksum == block_checksum(wire::checksum_salt(mutation_.key), start, {}) &&
-         bytes.find_first_not_of('\0') == std::string_view::npos;
 }
 
 bool Draft::replaces_no_fewer_blocks() const {
@@ -145,6 +181,11 @@ Result<> Draft::merge() {
     if (from < to) {
       std::memcpy(&block[from - start], mutation_.data.data() + (from - mutation_.offset),
                   to - from);
+    }
+    for (const wire::ByteRange& range : mutation_.holes) {
+      const uint32_t zero_from = std::max(range.offset(), start);
+      const uint32_t zero_to = std::min(range.end(), start + block_bytes);
+      if (zero_from < zero_to) std::memset(&block[zero_from - start], 0, zero_to - zero_from);
     }
     // Over zeros, the caller's checksum of its piece is already that of the block.
     if (kept > 0) record_->checksums[piece.position] = block_checksum(salt, start, block);

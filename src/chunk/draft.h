@@ -43,7 +43,7 @@ class Draft {
   struct Piece {
     uint32_t position;
     Buffer bytes;
-    // Set for a single block that the data does not fill.
+    // Set for a single block that the data does not fill, or that loses some of its bytes.
     bool partial = false;
     // Where the bytes that a partial block keeps are, if it keeps any.
     uint64_t old_block = hole;
@@ -51,7 +51,8 @@ class Draft {
   };
 
   uint32_t data_end() const;
-  bool stays_hole(const Blocks& replaced, uint32_t position) const;
+  std::vector<bool> free_punched_blocks();
+  void add_edge_blocks();
   void add_whole_blocks(uint32_t first, uint32_t end);
   void add_partial_block(uint32_t position);
 

@@ -16,7 +16,7 @@ namespace spate::chunk {
 class Space {
  public:
   // A replacement or a truncation needs blocks in order to free as many, so each may draw on a
-  // reserve.
+  // reserve. A punch counts as a truncation.
   enum class Purpose { data, replacement, truncation };
 
   // A capacity of zero means as much as the host has room for.

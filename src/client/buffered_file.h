@@ -2,12 +2,16 @@
 // steps, as the kernel does. Thread-safe. Its calls may block.
 #pragma once
 
+#include <mutex>
 #include <optional>
 
+#include "client/data_map.h"
 #include "client/file.h"
 #include "client/read_ahead.h"
 
 namespace spate::client {
+
+enum class Seek { data, hole };
 
 class BufferedFile {
  public:
@@ -19,14 +23,30 @@ class BufferedFile {
 
   // Without an offset, appends. Once any buffered write to the file has failed, this and flush()
   // keep saying so, since no one can tell which caller would have cared; a new opening starts
-  // clean.
+  // clean. EDQUOT is not such a failure: it refuses the one write, whole.
   Result<> write(std::optional<uint64_t> offset, std::span<const std::byte> bytes);
   Result<> flush();
+
+  // Grows the file to at least `length`. No space is set aside.
+  Result<> allocate(uint64_t length);
+  // Zeros the range and frees its whole blocks, on every replica. The length stays.
+  Result<> punch_hole(uint64_t offset, uint64_t size);
+  // As lseek, by blocks of 4 KiB: ENXIO at or past the end, or if no data follows.
+  Result<uint64_t> seek(uint64_t offset, Seek what);
 
  private:
   const std::shared_ptr<File> file_;
   const std::shared_ptr<ReadAhead> read_ahead_;
   const uint64_t failures_at_open_;
+
+  // What the last seeks learned, for the next ones.
+  struct Seeking {
+    std::mutex mutex;
+    std::optional<DataMap> map;
+    uint64_t generation = 0;
+    TimePoint made_at;
+  };
+  std::unique_ptr<Seeking> seeking_ = std::make_unique<Seeking>();
 };
 
 }  // namespace spate::client

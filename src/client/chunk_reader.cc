@@ -74,6 +74,11 @@ std::optional<size_t> ChunkReader::choose_replica(const cluster::Routing& routin
 
 void ChunkReader::route(const cluster::Routing& routing, Attempt attempt) {
   const wire::ChunkKey key = attempt.read.key;
+  if (routing.is_lost(key.chain())) {
+    return scheduler_.post([key, done = std::move(attempt.read.done)]() mutable {
+      done(fail(EIO, "{} is lost, with the last replica of its chain", describe(key)));
+    });
+  }
   const wire::ChainT* chain = routing.chain(key.chain());
   if (chain != nullptr && chain->version != attempt.item.chain_version()) {
     attempt.asked = attempt.tried = attempt.broken = 0;

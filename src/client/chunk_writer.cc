@@ -33,6 +33,12 @@ ChunkWriter::ChunkWriter(io::Scheduler& scheduler, io::Network& network, Routing
 
 template <class Request>
 void ChunkWriter::send_to_head(Request request, Buffer payload, Retry retry, Callback<> done) {
+  if (routing_.routing()->is_lost(request.chain)) {
+    return scheduler_.post([chain = request.chain, done = std::move(done)]() mutable {
+      if (std::is_same_v<Request, wire::CutRequestT>) return done({});  // Nothing is left to cut.
+      done(fail(EIO, "chain {} is lost, with its last replica", raw(chain)));
+    });
+  }
   const Result<Head> head = find_head(*routing_.routing(), request.chain);
   if (head) {
     request.disk = head->member.disk();
@@ -114,6 +120,7 @@ void ChunkWriter::send_first(const wire::ChunkKey& key, GrantPtr grant) {
   request.grant = std::make_unique<wire::GrantT>(*grant);
   request.id = {client_, ++last_sequence_};
   request.offset = write.offset;
+  request.punch_bytes = write.punch_bytes;
   request.checksums = block_checksums(checksum_salt(key), write.offset, write.data.span());
 
   send_to_head(std::move(request), write.data, retry, [this, key, grant](Result<> result) {

@@ -19,6 +19,8 @@ struct ChunkWrite {
   std::function<void(const GrantPtr& refused, Callback<GrantPtr>)> authorize;
   // Gets the epoch under which every replica has stored the bytes.
   Callback<Epoch> done;
+  // In place of `data`: so many bytes become a hole.
+  uint32_t punch_bytes = 0;
 };
 
 class ChunkWriter {

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "client/chunk_mapper.h"
 #include "io/tcp_network.h"
 
 namespace spate::client {
@@ -10,12 +11,14 @@ struct DataPath::Worker {
   Worker(const Options& options, const io::ClusterKey& key, ClientId client, RoutingSource& routing)
       : network(io::make_tcp_network(loop, key)),
         reader(loop, *network, routing, unique_id(), options.deadline),
-        writer(loop, *network, routing, client, options.deadline) {}
+        writer(loop, *network, routing, client, options.deadline),
+        mapper(loop, *network, routing, unique_id(), options.deadline) {}
 
   io::EventLoop loop{"spate-data"};
   std::unique_ptr<io::Network> network;
   ChunkReader reader;
   ChunkWriter writer;
+  ChunkMapper mapper;
 };
 
 DataPath::DataPath(const Options& options, const io::ClusterKey& key, ClientId client,
@@ -52,6 +55,13 @@ void DataPath::write(ChunkWrite write) {
   Worker& worker = *workers_[worker_of(write.key)];
   worker.loop.post(
       [&worker, write = std::move(write)]() mutable { worker.writer.write(std::move(write)); });
+}
+
+void DataPath::map(wire::MapRequestT request, Callback<wire::MapReplyT> done) {
+  Worker& worker = *workers_[worker_of({request.grant->inode, request.chain, request.first})];
+  worker.loop.post([&worker, request = std::move(request), done = std::move(done)]() mutable {
+    worker.mapper.map(std::move(request), std::move(done));
+  });
 }
 
 }  // namespace spate::client

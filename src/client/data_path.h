@@ -21,6 +21,7 @@ class DataPath {
   // The callbacks never run inside these calls.
   void read(std::vector<ChunkRead> reads);
   void write(ChunkWrite write);
+  void map(wire::MapRequestT request, Callback<wire::MapReplyT> done);
 
   // After this no callback runs.
   void stop();

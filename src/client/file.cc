@@ -12,8 +12,6 @@ namespace {
 
 // How old a length may be for a read to stop at it.
 constexpr Duration attribute_lifetime = 1s;
-// Each renewal of one read means that the file was truncated under it once more.
-constexpr unsigned max_read_renewals = 16;
 
 // Calls `visit` with the offset and the part of `bytes` of each chunk that they touch.
 template <class Visit>
@@ -68,17 +66,35 @@ struct File::Reading {
   }
 };
 
+struct File::Writing {
+  std::shared_ptr<File> file;
+  uint64_t offset;
+  Buffer data;
+  Callback<> done;
+  std::vector<FileState::Ticket> tickets;  // One for each chunk.
+  Join join;
+
+  void finish(const Result<>& result) {
+    file.reset();
+    std::exchange(done, nullptr)(result);
+  }
+};
+
 File::File(Context& context, const wire::OpenReplyT& opened, std::vector<ChainId> chains)
     : context_(context),
       id_(opened.inode->id),
       chunk_bytes_(opened.inode->layout.chunk_bytes()),
       chains_(std::move(chains)),
-      state_(std::make_shared<FileState>(context.session, opened)),
+      state_(std::make_shared<FileState>(context.session, context.files.quota_trees(), opened)),
       write_behind_(std::make_unique<WriteBehind>(*this)) {}
 
 File::~File() { context_.files.forget(id_); }
 
 wire::InodeT File::inode() const { return state_->inode(); }
+
+Result<> File::revalidate() {
+  return wait_for([&](Callback<> done) { state_->renew_for_reading(std::move(done)); });
+}
 
 void File::read(uint64_t offset, Buffer into, Callback<size_t> done) {
   DataPath& data = context_.data;
@@ -123,10 +139,9 @@ void File::plan_attempt(const std::shared_ptr<Reading>& reading, std::vector<Chu
 void File::finish_attempt(const std::shared_ptr<Reading>& reading) {
   const Result<>& outcome = reading->join.outcome();
   if (outcome) return reading->finish(reading->count);
-  if (outcome.error().code == ESTALE && reading->renewals < max_read_renewals) {
-    return renew_and_read(reading);
-  }
-  reading->finish(fail(outcome.error()));
+  if (outcome.error().code != ESTALE) return reading->finish(fail(outcome.error()));
+  if (reading->renewals < max_read_renewals) return renew_and_read(reading);
+  reading->finish(fail(EIO, "{}", outcome.error().message));
 }
 
 void File::renew_and_read(std::shared_ptr<Reading> reading) {
@@ -147,44 +162,87 @@ Result<> File::check_write(uint64_t offset, size_t size) const {
               offset, limit);
 }
 
-void File::store(uint64_t offset, Buffer data, Callback<Epoch> done) {
+ChunkWrite File::change_at(uint64_t offset, Callback<Epoch> done) const {
   const auto index = static_cast<ChunkIndex>(offset / chunk_bytes_);
-  context_.data.write({.key = {id_, chains_[raw(index) % chains_.size()], index},
-                       .offset = static_cast<uint32_t>(offset % chunk_bytes_),
-                       .data = std::move(data),
-                       .authorize = std::bind_front(&FileState::authorize_write, state_, index),
-                       .done = std::move(done)});
+  auto authorize = [&locks = context_.locks, id = id_, state = state_, index](
+                       const GrantPtr& refused, Callback<GrantPtr> granted) {
+    locks.when_safe_to_write(
+        id, [state, index, refused, granted = std::move(granted)](Result<> safe) mutable {
+          if (!safe) return granted(fail(safe.error()));
+          state->authorize_write(index, refused, std::move(granted));
+        });
+  };
+  return {.key = {id_, chains_[raw(index) % chains_.size()], index},
+          .offset = static_cast<uint32_t>(offset % chunk_bytes_),
+          .authorize = std::move(authorize),
+          .done = std::move(done)};
+}
+
+void File::store(uint64_t offset, Buffer data, Callback<Epoch> done) {
+  ChunkWrite write = change_at(offset, std::move(done));
+  write.data = std::move(data);
+  context_.data.write(std::move(write));
+}
+
+void File::punch(uint64_t offset, uint32_t size, Callback<Epoch> done) {
+  ChunkWrite write = change_at(offset, std::move(done));
+  write.punch_bytes = size;
+  context_.data.write(std::move(write));
+}
+
+void File::wait_for_room(uint64_t end, Room::Verdict verdict, FileState::Ticket earlier,
+                         Callback<> done) {
+  if (verdict == Room::Verdict::unsure) {
+    return state_->ask_for_room(end, [=, this, done = std::move(done)](Result<> claimed) mutable {
+      if (claimed || claimed.error().code != EDQUOT) return done(std::move(claimed));
+      wait_for_room(end, Room::Verdict::too_large, earlier, std::move(done));
+    });
+  }
+  write_behind_->send_all();
+  state_->when_published(earlier, [this, end, done = std::move(done)](Result<> published) mutable {
+    if (!published) return done(std::move(published));
+    state_->ask_for_room(end, std::move(done));
+  });
 }
 
 void File::write(uint64_t offset, Buffer data, Callback<> done) {
   const Result<> valid = check_write(offset, data.size());
   if (!valid || data.empty()) return done(valid);
 
-  struct Writing {
-    std::shared_ptr<File> file;
-    Callback<> done;
-    Join join;
-    FileState::Ticket last_ticket = 0;
+  // The write takes its place in the order now, even if it has to wait for room.
+  const auto writing = std::make_shared<Writing>(shared_from_this(), offset, data, std::move(done));
+  for_each_chunk(offset, data, chunk_bytes_,
+                 [&](auto&&...) { writing->tickets.push_back(state_->begin_write()); });
+  const uint64_t end = offset + data.size();
+  const Room::Verdict verdict = state_->claim_room(end);
+  if (verdict == Room::Verdict::fits) return store_pieces(writing, {});
+  wait_for_room(end, verdict, writing->tickets.front() - 1,
+                [this, writing](const Result<>& admitted) { store_pieces(writing, admitted); });
+}
 
-    void finish(const Result<>& result) {
-      file.reset();
-      std::exchange(done, nullptr)(result);
-    }
-  };
-  const auto writing = std::make_shared<Writing>(shared_from_this(), std::move(done));
-  writing->join.expect(offset, data.size(), chunk_bytes_);
-
-  for_each_chunk(offset, data, chunk_bytes_, [&](uint64_t start, const Buffer& piece) {
-    writing->last_ticket = state_->begin_write();
+// The file may be gone as soon as the last piece is on its way.
+void File::store_pieces(const std::shared_ptr<Writing>& writing, const Result<>& admitted) {
+  if (!admitted) {
+    for (const FileState::Ticket ticket : writing->tickets) state_->finish_write(ticket, {});
+    return writing->finish(admitted);
+  }
+  writing->join.expect(writing->offset, writing->data.size(), chunk_bytes_);
+  const Buffer data = std::move(writing->data);
+  auto next_ticket = writing->tickets.begin();
+  for_each_chunk(writing->offset, data, chunk_bytes_, [&](uint64_t start, const Buffer& piece) {
+    const FileState::Ticket ticket = *next_ticket++;
+    state_->count_blocks(ticket, blocks_touched(start, piece.size()));
     store(start, piece,
-          [state = state_, writing, ticket = writing->last_ticket,
-           end = start + piece.size()](Result<Epoch> epoch) {
+          [state = state_, writing, ticket, end = start + piece.size()](Result<Epoch> epoch) {
             state->finish_write(ticket, {epoch.value_or(Epoch::none), epoch ? end : 0});
             if (!writing->join.add(epoch)) return;
-            if (!writing->join.outcome()) return writing->finish(writing->join.outcome());
+            const auto finish = [state, writing](const Result<>& result) {
+              state->release_room();
+              writing->finish(result);
+            };
+            if (!writing->join.outcome()) return finish(writing->join.outcome());
             // Even an overwrite is published, since that is what makes mounts drop their caches.
-            state->when_published(writing->last_ticket,
-                                  [writing](Result<> result) { writing->finish(result); });
+            state->when_published(writing->tickets.back(), finish);
           });
   });
 }

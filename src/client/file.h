@@ -7,11 +7,14 @@
 
 #include "base/buffer.h"
 #include "base/result.h"
+#include "client/room.h"
+#include "client/write_order.h"
 #include "wire/meta.h"
 
 namespace spate::client {
 
 struct ChunkRead;
+struct ChunkWrite;
 struct Context;
 class FileState;
 class WriteBehind;
@@ -22,15 +25,18 @@ class File : public std::enable_shared_from_this<File> {
   File(Context& context, const wire::OpenReplyT& opened, std::vector<ChainId> chains);
   ~File();
 
-  // The latest attributes that this client knows.
+  // The latest attributes that this client knows, with its own writes counted in.
   wire::InodeT inode() const;
+  // Blocks until inode() is as new as the meta servers' was at the call.
+  Result<> revalidate();
 
   // Reads straight into the caller's memory, and gives the count: short only at the end of the
   // file.
   void read(uint64_t offset, Buffer into, Callback<size_t> done);
 
   // Writes straight from the caller's memory. By success the bytes are on stable storage on every
-  // replica, and the file's length and mtime reflect them. EFBIG past the largest size of a file.
+  // replica, and the file's length and mtime reflect them. EFBIG past the largest size of a file,
+  // and EDQUOT, with nothing written, if it would grow the file past a quota.
   void write(uint64_t offset, Buffer data, Callback<> done);
 
   // Blocks until every write begun is over, buffered ones too, and the file's length and mtime
@@ -44,8 +50,16 @@ class File : public std::enable_shared_from_this<File> {
                  std::vector<ChunkRead>& batch);
   // Stores bytes that lie within one chunk, and gives their epoch. Never calls back from inside.
   void store(uint64_t offset, Buffer data, Callback<Epoch> done);
+  // Likewise, but makes them a hole.
+  void punch(uint64_t offset, uint32_t size, Callback<Epoch> done);
   Result<> check_write(uint64_t offset, size_t size) const;
+  // After FileState::claim_room(end) gave another verdict than `fits`: publishes the writes through
+  // `earlier` if need be, and claims again. The caller keeps the file alive until `done`.
+  void wait_for_room(uint64_t end, Room::Verdict verdict, WriteOrder::Ticket earlier,
+                     Callback<> done);
 
+  InodeId id() const { return id_; }
+  const std::vector<ChainId>& chains() const { return chains_; }
   uint32_t chunk_bytes() const { return chunk_bytes_; }
   Context& context() const { return context_; }
   FileState& state() const { return *state_; }
@@ -56,6 +70,9 @@ class File : public std::enable_shared_from_this<File> {
   void plan_attempt(const std::shared_ptr<Reading>& reading, std::vector<ChunkRead>& batch);
   void finish_attempt(const std::shared_ptr<Reading>& reading);
   void renew_and_read(std::shared_ptr<Reading> reading);
+  struct Writing;
+  void store_pieces(const std::shared_ptr<Writing>& writing, const Result<>& admitted);
+  ChunkWrite change_at(uint64_t offset, Callback<Epoch> done) const;
 
   Context& context_;
   const InodeId id_;

@@ -5,6 +5,8 @@
 namespace spate::client {
 namespace {
 
+constexpr Duration room_lifetime = 1s;
+
 void take_through(std::multimap<uint64_t, Callback<>>& waiters, uint64_t ticket,
                   std::vector<Callback<>>& into) {
   while (!waiters.empty() && waiters.begin()->first <= ticket) {
@@ -14,7 +16,8 @@ void take_through(std::multimap<uint64_t, Callback<>>& waiters, uint64_t ticket,
 
 }  // namespace
 
-FileState::FileState(Session& session, const wire::OpenReplyT& opened) : session_(session) {
+FileState::FileState(Session& session, QuotaTrees& quota_trees, const wire::OpenReplyT& opened)
+    : session_(session), room_(quota_trees) {
   observe(opened);
 }
 
@@ -23,33 +26,55 @@ uint64_t FileState::length_locked() const {
   return std::max({inode_.length, promised_length_, stored.epoch == inode_.epoch ? stored.end : 0});
 }
 
-wire::InodeT FileState::inode() const {
-  const std::lock_guard lock(mutex_);
+wire::InodeT FileState::inode_locked() const {
   wire::InodeT inode = inode_;
   inode.length = length_locked();
+  const uint64_t unpublished_bytes = order_.begun_bytes() - published_.written_bytes;
+  inode.allocated_bytes = std::min(inode.length, inode.allocated_bytes + unpublished_bytes);
   return inode;
+}
+
+wire::InodeT FileState::inode() const {
+  const std::lock_guard lock(mutex_);
+  return inode_locked();
 }
 
 // Replies can overtake each other.
 void FileState::observe_locked(const wire::InodeT& inode) {
   if (inode.data_version < inode_.data_version) return;
   if (inode.data_version > inode_.data_version) ++generation_;
+  const uint32_t reach = std::max(inode_.write_reach, inode.write_reach);
   inode_ = inode;
+  inode_.write_reach = reach;
   observed_at_ = session_.scheduler().now();
+  room_.track(inode_.length, length_locked());
+}
+
+// A reply that was overtaken does not allow for the growth since.
+void FileState::hear_room_locked(const wire::InodeT& inode, std::optional<uint64_t> room_bytes) {
+  if (room_bytes && inode_.length > inode.length) {
+    *room_bytes -= std::min(*room_bytes, inode_.length - inode.length);
+  }
+  room_.hear(inode.tree, room_bytes, session_.scheduler().now());
 }
 
 wire::InodeT FileState::observe(wire::InodeT inode) {
   const std::lock_guard lock(mutex_);
   observe_locked(inode);
-  inode = inode_;
-  inode.length = length_locked();
-  return inode;
+  return inode_locked();
+}
+
+void FileState::observe(const wire::InodeReplyT& reply) {
+  const std::lock_guard lock(mutex_);
+  observe_locked(*reply.inode);
+  hear_room_locked(*reply.inode, reply.room_bytes);
 }
 
 void FileState::observe(const wire::OpenReplyT& opened) {
   const auto grant = std::make_shared<const wire::GrantT>(*opened.grant);
   const std::lock_guard lock(mutex_);
   observe_locked(*opened.inode);
+  if (grant->write_reach > 0) hear_room_locked(*opened.inode, opened.room_bytes);
   if (!read_grant_ || grant->epoch >= read_grant_->epoch) read_grant_ = grant;
   const auto rank = [](const GrantPtr& of) { return std::pair(of->epoch, of->write_reach); };
   if (grant->write_reach > 0 && (!write_grant_ || rank(grant) >= rank(write_grant_))) {
@@ -118,14 +143,42 @@ void FileState::send_renewal(bool for_writing, std::unique_lock<std::mutex> lock
   });
 }
 
+Room::Verdict FileState::claim_room(uint64_t end) {
+  const std::lock_guard lock(mutex_);
+  return room_.claim(end, session_.scheduler().now() - room_lifetime);
+}
+
+void FileState::ask_for_room(uint64_t end, Callback<> done) {
+  renew(true, [this, end, done = std::move(done)](Result<> renewed) mutable {
+    if (!renewed) return done(std::move(renewed));
+    std::unique_lock lock(mutex_);
+    const Room::Verdict verdict = room_.claim(end, TimePoint::min());
+    lock.unlock();
+    if (verdict == Room::Verdict::fits) return done({});
+    done(fail(EDQUOT, "a directory's quota leaves no room for the file to reach {} bytes", end));
+  });
+}
+
+void FileState::release_room() {
+  const std::lock_guard lock(mutex_);
+  room_.release();
+}
+
 FileState::Ticket FileState::begin_write() {
   const std::lock_guard lock(mutex_);
   return order_.begin();
 }
 
+void FileState::count_blocks(Ticket ticket, size_t blocks) {
+  if (blocks == 0) return;
+  const std::lock_guard lock(mutex_);
+  order_.count_bytes(ticket, uint64_t{blocks} * block_bytes);
+}
+
 void FileState::promise_length(uint64_t end) {
   const std::lock_guard lock(mutex_);
   promised_length_ = std::max(promised_length_, end);
+  room_.track(inode_.length, length_locked());
 }
 
 void FileState::finish_write(Ticket ticket, WriteOrder::Extent stored) {
@@ -133,6 +186,7 @@ void FileState::finish_write(Ticket ticket, WriteOrder::Extent stored) {
   order_.finish(ticket, stored);
   ++generation_;
   if (order_.retired() == order_.issued()) promised_length_ = 0;
+  room_.track(inode_.length, length_locked());
   advance(std::move(lock));
 }
 
@@ -142,6 +196,15 @@ void FileState::break_promise(Ticket ticket) {
     order_.disown_from(ticket);
   }
   finish_write(ticket, {});
+}
+
+void FileState::note_punch(uint64_t freed_bytes) {
+  std::unique_lock lock(mutex_);
+  punched_bytes_ += freed_bytes;
+  const Ticket ticket = order_.begin();
+  const Epoch epoch = inode_.epoch;
+  lock.unlock();
+  finish_write(ticket, {epoch, 0});
 }
 
 FileState::Ticket FileState::last_ticket() const {
@@ -165,10 +228,14 @@ void FileState::when_published(Ticket ticket, Callback<> done) {
 void FileState::advance(std::unique_lock<std::mutex> lock) {
   const Ticket retired = order_.retired();
   const WriteOrder::Extent stored = order_.stored();
-  if (stored.epoch == Epoch::none) published_ = retired;  // Nothing was written.
+  const Mark mark{retired, order_.retired_bytes(), punched_bytes_};
+  if (stored.epoch == Epoch::none) {  // Nothing was written.
+    published_.ticket = retired;
+    published_.written_bytes = mark.written_bytes;
+  }
   std::vector<Callback<>> ready;
   take_through(finish_waiters_, retired, ready);
-  take_through(publish_waiters_, published_, ready);
+  take_through(publish_waiters_, published_.ticket, ready);
 
   if (!publishing_ && !publish_waiters_.empty() && publish_waiters_.begin()->first <= retired) {
     publishing_ = true;
@@ -176,23 +243,26 @@ void FileState::advance(std::unique_lock<std::mutex> lock) {
     request.inode = inode_.id;
     request.epoch = stored.epoch;
     request.length = stored.end;
-    session_.call(request, [self = shared_from_this(), retired](Result<wire::InodeReplyT> reply) {
-      self->on_published(retired, reply);
+    request.written_bytes = mark.written_bytes - published_.written_bytes;
+    request.punched_bytes = mark.punched_bytes - published_.punched_bytes;
+    session_.call(request, [self = shared_from_this(), mark](Result<wire::InodeReplyT> reply) {
+      self->on_published(mark, reply);
     });
   }
   lock.unlock();
   for (Callback<>& done : ready) done({});
 }
 
-void FileState::on_published(Ticket through, const Result<wire::InodeReplyT>& reply) {
+void FileState::on_published(Mark through, const Result<wire::InodeReplyT>& reply) {
   std::vector<Callback<>> failed;
   std::unique_lock lock(mutex_);
   publishing_ = false;
   if (reply) {
     observe_locked(*reply->inode);
+    hear_room_locked(*reply->inode, reply->room_bytes);
     published_ = through;
   } else {
-    take_through(publish_waiters_, through, failed);
+    take_through(publish_waiters_, through.ticket, failed);
   }
   advance(std::move(lock));
   for (Callback<>& done : failed) done(fail(reply.error()));

@@ -1,5 +1,6 @@
 // What a client knows of an open file, and its dealings with the meta servers over it: attributes,
-// grants, and the publishing of the length. Thread-safe; callbacks may run inside a call.
+// grants, room under a quota, and the publishing of the length. Thread-safe; callbacks may run
+// inside a call.
 #pragma once
 
 #include <map>
@@ -8,11 +9,16 @@
 #include <vector>
 
 #include "client/chunk_reader.h"
+#include "client/room.h"
 #include "client/write_order.h"
 
 namespace spate::client {
 
 class Session;
+
+// Each renewal of one read means that the file was truncated under it once more, as when every
+// rank of a job sets the size.
+inline constexpr unsigned max_read_renewals = 256;
 
 class FileState : public std::enable_shared_from_this<FileState> {
  public:
@@ -24,13 +30,15 @@ class FileState : public std::enable_shared_from_this<FileState> {
     Duration age;  // Of what the meta servers last said.
   };
 
-  FileState(Session& session, const wire::OpenReplyT& opened);
+  FileState(Session& session, QuotaTrees& quota_trees, const wire::OpenReplyT& opened);
 
-  // With the length that this client's own writes have given it.
+  // With the length and the space that this client's own writes have given it.
   wire::InodeT inode() const;
-  // Takes note of attributes from any reply, and returns them with that length.
+  // Takes note of attributes from any reply, and returns them likewise.
   wire::InodeT observe(wire::InodeT inode);
   void observe(const wire::OpenReplyT& opened);
+  // For a reply that says how much room there is.
+  void observe(const wire::InodeReplyT& reply);
   // Changes whenever the file's bytes are known to have changed.
   uint64_t generation() const;
 
@@ -39,12 +47,22 @@ class FileState : public std::enable_shared_from_this<FileState> {
   // As ChunkWrite::authorize.
   void authorize_write(ChunkIndex index, const GrantPtr& refused, Callback<GrantPtr> done);
 
+  // As Room::claim() and Room::release(). ask_for_room() claims by what the meta servers say now,
+  // or fails with EDQUOT.
+  Room::Verdict claim_room(uint64_t end);
+  void ask_for_room(uint64_t end, Callback<> done);
+  void release_room();
+
   Ticket begin_write();
+  // An unfinished write takes so many blocks more.
+  void count_blocks(Ticket ticket, size_t blocks);
   // The application has been told that its bytes up to `end` are written, though they are buffered.
   void promise_length(uint64_t end);
   void finish_write(Ticket ticket, WriteOrder::Extent stored);
   // finish_write() for a promised write that failed.
   void break_promise(Ticket ticket);
+  // Counts as a finished write that leaves the length alone.
+  void note_punch(uint64_t freed_bytes);
 
   Ticket last_ticket() const;
   // Calls back once every write up to `ticket` has finished; or, further, is published.
@@ -54,12 +72,21 @@ class FileState : public std::enable_shared_from_this<FileState> {
  private:
   using Waiters = std::multimap<Ticket, Callback<>>;
 
+  // How far a publish goes. The bytes are totals since the file was opened.
+  struct Mark {
+    Ticket ticket = 0;
+    uint64_t written_bytes = 0;
+    uint64_t punched_bytes = 0;
+  };
+
   uint64_t length_locked() const;
+  wire::InodeT inode_locked() const;
   void observe_locked(const wire::InodeT& inode);
+  void hear_room_locked(const wire::InodeT& inode, std::optional<uint64_t> room_bytes);
   void renew(bool for_writing, Callback<> done);
   void send_renewal(bool for_writing, std::unique_lock<std::mutex> lock);
   void advance(std::unique_lock<std::mutex> lock);
-  void on_published(Ticket through, const Result<wire::InodeReplyT>& reply);
+  void on_published(Mark through, const Result<wire::InodeReplyT>& reply);
 
   // Callers who need a grant newer than their call, gathered behind the request under way.
   struct Renewals {
@@ -81,7 +108,9 @@ class FileState : public std::enable_shared_from_this<FileState> {
 
   WriteOrder order_;
   uint64_t promised_length_ = 0;
-  Ticket published_ = 0;
+  uint64_t punched_bytes_ = 0;
+  Room room_;
+  Mark published_;
   bool publishing_ = false;
   Waiters finish_waiters_;
   Waiters publish_waiters_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "client/room.h"
 #include "wire/meta.h"
 
 namespace spate::client {
@@ -28,7 +29,10 @@ class FileTable {
   // Changes whenever inodes() does.
   uint64_t version() const;
 
+  QuotaTrees& quota_trees() { return quota_trees_; }
+
  private:
+  QuotaTrees quota_trees_;
   mutable std::mutex mutex_;
   std::unordered_map<InodeId, std::weak_ptr<File>> files_;
   uint64_t version_ = 0;

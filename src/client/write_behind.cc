@@ -23,14 +23,31 @@ Result<> WriteBehind::write(std::optional<uint64_t> offset, std::span<const std:
                             uint64_t known_failures) {
   const std::lock_guard writer(writer_mutex_);
   SPATE_TRY(failure_since(known_failures));
-  uint64_t position = offset ? *offset : file_.state().view_for_reading().length;
+  const uint64_t position = offset ? *offset : file_.state().view_for_reading().length;
   SPATE_TRY(file_.check_write(position, bytes.size()));
+  if (bytes.empty()) return {};
+  SPATE_TRY(claim_room(position + bytes.size()));
+  Result<> taken = take(position, bytes, known_failures);
+  file_.state().release_room();
+  return taken;
+}
+
+Result<> WriteBehind::claim_room(uint64_t end) {
+  const Room::Verdict verdict = file_.state().claim_room(end);
+  if (verdict == Room::Verdict::fits) return {};
+  return wait_for([&](Callback<> done) {
+    file_.wait_for_room(end, verdict, file_.state().last_ticket(), std::move(done));
+  });
+}
+
+Result<> WriteBehind::take(uint64_t offset, std::span<const std::byte> bytes,
+                           uint64_t known_failures) {
   while (!bytes.empty()) {
-    size_t taken = add_to_filling(position, bytes);
-    if (taken == 0) taken = SPATE_TRY(start_segment(position, bytes, known_failures));
+    size_t taken = add_to_filling(offset, bytes);
+    if (taken == 0) taken = SPATE_TRY(start_segment(offset, bytes, known_failures));
     bytes = bytes.subspan(taken);
-    position += taken;
-    last_end_ = position;
+    offset += taken;
+    last_end_ = offset;
   }
   return {};
 }
@@ -48,7 +65,10 @@ size_t WriteBehind::add_to_filling(uint64_t offset, std::span<const std::byte> b
   const size_t start = offset - segment.offset;
   const size_t taken = std::min(bytes.size(), segment.memory.size() - start);
   std::memcpy(segment.memory.data() + start, bytes.data(), taken);
+  const size_t old_blocks = blocks_touched(segment.offset, segment.size);
   segment.size = std::max(segment.size, start + taken);
+  file_.state().count_blocks(segment.ticket,
+                             blocks_touched(segment.offset, segment.size) - old_blocks);
   file_.state().promise_length(offset + taken);
   if (segment.size == segment.memory.size()) send_filling(found);
   return taken;
@@ -73,6 +93,7 @@ Result<size_t> WriteBehind::start_segment(uint64_t offset, std::span<const std::
   // After a failure during the wait, these bytes would extend the length over the lost ones.
   if (failure_count_ != known_failures) return fail(last_failure_);
   segment.ticket = file_.state().begin_write();
+  file_.state().count_blocks(segment.ticket, blocks_touched(offset, taken));
   file_.state().promise_length(offset + taken);
   const uint64_t chunk = offset / file_.chunk_bytes();
   ++segments_by_chunk_[chunk];
@@ -151,6 +172,10 @@ void WriteBehind::wait_until_stored(uint64_t offset, size_t size) {
       return;
     }
   }
+  wait_until_all_stored();
+}
+
+void WriteBehind::wait_until_all_stored() {
   const FileState::Ticket last = send_all();
   SPATE_CHECK(
       wait_for([&](Callback<> done) { file_.state().when_finished(last, std::move(done)); }));

@@ -18,7 +18,7 @@ class WriteBehind {
   explicit WriteBehind(File& file) : file_(file) {}
 
   // Copies the bytes, waiting for memory if need be. Without an offset they go at the file's end.
-  // Stops with the error of any failure past the count `known_failures`.
+  // Stops with the error of any failure past the count `known_failures`. EDQUOT writes nothing.
   Result<> write(std::optional<uint64_t> offset, std::span<const std::byte> bytes,
                  uint64_t known_failures);
 
@@ -26,6 +26,7 @@ class WriteBehind {
   FileState::Ticket send_all();
   // Blocks until storage has whatever was written to the range.
   void wait_until_stored(uint64_t offset, size_t size);
+  void wait_until_all_stored();
 
   // A buffered write fails after its caller has gone. Whoever has the file open takes the count at
   // the start, and hears of every failure since.
@@ -42,6 +43,8 @@ class WriteBehind {
   };
   using Segments = std::map<uint64_t, Segment>;  // By chunk.
 
+  Result<> claim_room(uint64_t end);
+  Result<> take(uint64_t offset, std::span<const std::byte> bytes, uint64_t known_failures);
   size_t add_to_filling(uint64_t offset, std::span<const std::byte> bytes);
   Result<size_t> start_segment(uint64_t offset, std::span<const std::byte> bytes,
                                uint64_t known_failures);

@@ -27,6 +27,8 @@ inline constexpr size_t max_cuts_per_request = 1024;
 template <>
 struct Procedure<ReadRequestT> : ProcedureIs<Method::read, ReadReplyT> {};
 template <>
+struct Procedure<MapRequestT> : ProcedureIs<Method::map, MapReplyT> {};
+template <>
 struct Procedure<WriteRequestT> : ProcedureIs<Method::write, EmptyT> {};
 template <>
 struct Procedure<CutRequestT> : ProcedureIs<Method::cut, EmptyT> {};

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "chain/node_service.h"
+#include "client/chunk_mapper.h"
 #include "client/chunk_writer.h"
 #include "support/memory_chunk_store.h"
 
@@ -104,13 +105,34 @@ class MemoryChain final : public client::RoutingSource {
   // A refused grant is not renewed. `client` is 0 or 1.
   Future<Epoch> write(uint32_t offset, std::string_view bytes, uint32_t index = 0,
                       client::GrantPtr with = nullptr, size_t client = 0) {
-    auto authorize = [given = with ? with : grant()](const client::GrantPtr& refused,
-                                                     Callback<client::GrantPtr> done) {
-      refused ? done(fail(ESTALE, "the grant was refused")) : done(given);
-    };
     return begin<Epoch>([&](Callback<Epoch> done) {
-      writers_[client].write(
-          {key(index), offset, Buffer::copy_of(bytes), authorize, std::move(done)});
+      writers_[client].write({key(index), offset, Buffer::copy_of(bytes),
+                              authorizing(with ? with : grant()), std::move(done)});
+    });
+  }
+
+  Future<Epoch> punch(uint32_t offset, uint32_t size, uint32_t index = 0) {
+    return begin<Epoch>([&](Callback<Epoch> done) {
+      writers_[0].write({key(index), offset, {}, authorizing(grant()), std::move(done), size});
+    });
+  }
+
+  wire::MapRequestT map_request(size_t node, uint32_t first = 0, uint32_t limit = 0) const {
+    wire::MapRequestT request;
+    request.disk = disk_id(node);
+    request.chain = chain;
+    request.chain_version = chain_version;
+    request.grant = std::make_unique<wire::GrantT>(*grant());
+    request.first = ChunkIndex{first};
+    request.last = ChunkIndex{raw(ChunkIndex::fence) - 1};
+    request.limit = limit;
+    return request;
+  }
+
+  // From whichever replica the client picks.
+  Future<wire::MapReplyT> map(uint32_t first = 0, uint32_t limit = 0) {
+    return begin<wire::MapReplyT>([&](Callback<wire::MapReplyT> done) {
+      mapper_.map(map_request(head, first, limit), std::move(done));
     });
   }
 
@@ -210,6 +232,12 @@ class MemoryChain final : public client::RoutingSource {
     return future;
   }
 
+  static decltype(client::ChunkWrite::authorize) authorizing(client::GrantPtr given) {
+    return [given](const client::GrantPtr& refused, Callback<client::GrantPtr> done) {
+      refused ? done(fail(ESTALE, "the grant was refused")) : done(given);
+    };
+  }
+
   void start(size_t number) {
     Node& node = *nodes_[number];
     chunk::ChunkStore& store = node.machine.store();
@@ -253,6 +281,7 @@ class MemoryChain final : public client::RoutingSource {
   std::array<client::ChunkWriter, 2> writers_{
       {{scheduler, client_network_, *this, ClientId{1}, deadline},
        {scheduler, client_network_, *this, ClientId{2}, deadline}}};
+  client::ChunkMapper mapper_{scheduler, client_network_, *this, 1, deadline};
 
  public:
   client::ChunkReader reader{scheduler, client_network_, *this, 1, deadline};

@@ -8,26 +8,6 @@ using enum wire::ReplicaState;
 class Recovery : public ChainTest {
  protected:
   using ChainTest::ChainTest;
-
-  void await_resync(size_t source) {
-    const auto is_done = [&] {
-      const std::vector<wire::ResyncReport> reports = chain.service(source).status().report.resyncs;
-      return reports.size() == 1 && reports[0].done() &&
-             reports[0].version() == chain.chain_version;
-    };
-    for (int step = 0; step < 10'000 && !is_done(); ++step) chain.scheduler.advance(10ms);
-    ASSERT_TRUE(is_done());
-  }
-
-  // Brings `returning` back at the end of the chain.
-  void rejoin(size_t first, size_t second, size_t returning) {
-    chain.arrange({{first, serving}, {second, serving}, {returning, syncing}});
-    await_resync(second);
-    chain.arrange({{first, serving}, {second, serving}, {returning, serving}});
-  }
-
-  // The first chunk written to a new store lies at the start of its disk.
-  void damage(size_t node, uint32_t offset) { chain.machine(node).disk().flip(offset); }
 };
 
 TEST_F(Recovery, ANodeWhoseLeaseHasRunOutAnswersNeitherReadsNorVersionQueries) {

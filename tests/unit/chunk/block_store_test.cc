@@ -414,7 +414,9 @@ TEST_F(BlockStoreTest, AFullStoreStillReplacesAChunkByOneNoLarger) {
     const uint64_t used = used_blocks();
     must(put(make_mutation(large, 1, 0, 0, bytes)));
     const std::string with_zeros = bytes_of(sparse, 1);
-    must(put(make_mutation(sparse, 1, 0, 0, with_zeros)));
+    Mutation whole_state = make_mutation(sparse, 1, 0, 0, with_zeros);
+    whole_state.holes = {{0, 4 * mib}};
+    must(put(whole_state));
     EXPECT_TRUE(bytes_of(sparse, 1) == with_zeros);
     EXPECT_EQ(used_blocks(), used);
     EXPECT_TRUE(fails_with(put(make_mutation(sparse, 2, 0, 0, bytes)), ENOSPC));

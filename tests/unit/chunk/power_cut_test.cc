@@ -93,6 +93,12 @@ class Workload {
     bytes.resize(keep);
     bytes.resize(mutation.header.length);
     if (!data.empty()) bytes.replace(offset, data.size(), data);
+    if (data.empty() && !bytes.empty() && random_.below(2) == 0) {
+      const uint32_t from = pick(bytes.size() - 1);
+      const uint32_t size = std::max(pick(bytes.size() - from), 1U);
+      mutation.holes = {{from, from + size}};
+      bytes.replace(from, size, size, '\0');
+    }
     contents_[sequence] = bytes;
     const bool as_pending = random_.below(3) != 0;
     chunk.under_way = as_pending ? State{chunk.shown.committed, sequence} : State{sequence, 0};

@@ -43,6 +43,17 @@ TEST(WriteOrder, TheLengthStopsAtABufferedWriteThatFailed) {
   EXPECT_EQ(order.stored().end, 150);
 }
 
+TEST(WriteOrder, SpaceIsPublishedWithTheLengthThatCoversIt) {
+  WriteOrder order;
+  const std::array tickets{order.begin(), order.begin()};
+  for (const auto ticket : tickets) order.count_bytes(ticket, 4096);
+  order.finish(tickets[1], {first, 8192});
+  EXPECT_EQ(order.begun_bytes(), 8192);
+  EXPECT_EQ(order.retired_bytes(), 0);
+  order.finish(tickets[0], {first, 4096});
+  EXPECT_EQ(order.retired_bytes(), 8192);
+}
+
 TEST(MemoryBudget, ReadAheadGetsHalfAndWritersTheRest) {
   MemoryBudget budget(16 * mib);
   std::vector<Buffer> held(9);
