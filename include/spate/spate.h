@@ -108,7 +108,8 @@ SPATE_API int spate_closedir(spate_directory* directory);
 #define SPATE_EXCLUSIVE 0x08u /* With SPATE_CREATE: give -EEXIST if the name is taken. */
 #define SPATE_TRUNCATE 0x10u  /* With SPATE_WRITE. */
 
-/* Follows symlinks. Reading or changing a file that was not opened for that gives -EBADF. */
+/* Follows symlinks, and opens only regular files. Reading or changing a file that was not opened
+ * for that gives -EBADF. */
 SPATE_API int spate_open(spate_client* client, const char* path, uint32_t flags, uint32_t mode,
                          spate_file** file);
 

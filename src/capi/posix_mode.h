@@ -7,9 +7,29 @@
 
 namespace spate::capi {
 
+// The S_IFMT bits of st_mode.
+constexpr uint32_t posix_type(wire::FileKind kind) {
+  switch (kind) {
+    case wire::FileKind::file:
+      return S_IFREG;
+    case wire::FileKind::directory:
+      return S_IFDIR;
+    case wire::FileKind::symlink:
+      return S_IFLNK;
+    case wire::FileKind::fifo:
+      return S_IFIFO;
+    case wire::FileKind::socket:
+      return S_IFSOCK;
+    case wire::FileKind::character_device:
+      return S_IFCHR;
+    case wire::FileKind::block_device:
+      return S_IFBLK;
+  }
+  return 0;
+}
+
 inline uint32_t posix_mode(const wire::InodeT& inode) {
-  if (inode.kind == wire::FileKind::directory) return S_IFDIR | inode.mode;
-  return (inode.kind == wire::FileKind::symlink ? S_IFLNK : S_IFREG) | inode.mode;
+  return posix_type(inode.kind) | inode.mode;
 }
 
 }  // namespace spate::capi

@@ -139,6 +139,25 @@ def test_names_are_made_renamed_listed_and_removed(api, client, path):
     assert api.spate_stat(client, path + b"/a", 0, byref(attributes)) == -errno.ENOENT
 
 
+def test_special_files_and_links_are_described_and_only_regular_files_open(api, client, a):
+    kinds = {"block": stat.S_IFBLK, "char": stat.S_IFCHR, "pipe": stat.S_IFIFO}
+    kinds |= {"plain": stat.S_IFREG, "socket": stat.S_IFSOCK}
+    for name, kind in kinds.items():
+        os.mknod(a / name, kind | 0o600, os.makedev(240, 7))
+        os.link(a / name, a / f"{name} again")
+    listing = make(api.spate_opendir, client, b"/")
+    name, attributes, found = c_char_p(), Attributes(sizeof(Attributes)), {}
+    while api.spate_readdir(listing, byref(name), byref(attributes)) == 1:
+        found[name.value.decode()] = (attributes.mode, attributes.links, attributes.inode)
+    assert api.spate_closedir(listing) == 0
+    for name, kind in kinds.items():
+        assert api.spate_stat(client, name.encode(), 0, byref(attributes)) == 0
+        assert attributes.mode == kind | 0o600
+        assert found[name] == found[f"{name} again"] == (attributes.mode, 2, attributes.inode)
+        if kind != stat.S_IFREG:
+            assert api.spate_open(client, name.encode(), READ, 0, byref(c_void_p())) == -errno.ENXIO
+
+
 def test_a_queue_takes_what_fits_and_holds_its_files_until_reaped(api, client, path):
     file = make(api.spate_open, client, path, WRITE | CREATE, 0o644)
     queue = make(api.spate_queue_create, client, 2)
