@@ -187,6 +187,8 @@ Result<> run_bench(const BenchFlags& flags) {
   const Load load = SPATE_TRY(plan_load(flags));
   const auto remote = SPATE_TRY(parse_cluster_path(visible_mounts(), flags.path, true));
   if (!remote) return fail_outside_cluster(flags.path);
+  // Even a workload that reads may have to lay its file out.
+  if (remote->mount && remote->mount->read_only) return fail_system(EROFS, flags.path);
   const ClientHandle client = SPATE_TRY(connect(flags.cluster, remote->cluster));
   const Target target = choose_target(client.get(), {remote->path, flags.path});
   Prepared prepared = SPATE_TRY(prepare(client.get(), target, load));

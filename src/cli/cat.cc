@@ -2,6 +2,7 @@
 #include <cerrno>
 
 #include "cli/commands.h"
+#include "cli/file_kinds.h"
 #include "cli/places.h"
 #include "cli/pump.h"
 
@@ -16,6 +17,7 @@ struct CatFlags {
 Result<> print_file(const Place& place, Stream& output, const Result<Attributes>& target) {
   const Attributes attributes = SPATE_TRY(place.volume->stat(place, true));
   if (attributes.is_directory()) return fail_system(EISDIR, place.shown);
+  if (attributes.is_special()) return fail_not_regular(place, attributes);
   // Appending a file to itself would never reach its end.
   if (target && target->identity.same_as(attributes.identity)) {
     return fail(EINVAL, "{} is also the output", place.shown);

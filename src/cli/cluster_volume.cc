@@ -1,24 +1,16 @@
 // The files of a cluster, reached through the client library.
+#include <algorithm>
 #include <cerrno>
 
 #include "capi/posix_mode.h"
+#include "cli/cluster_file.h"
+#include "cli/tree_survey.h"
 #include "cli/volume.h"
+#include "client/buffered_file.h"
 #include "client/client.h"
 
 namespace spate::cli {
 namespace {
-
-// A server knows only the part of the path that it was sent. Where the errno is the whole story,
-// tell it about the path that the user knows.
-template <class T>
-Result<T> about(const std::string& shown, Result<T> result) {
-  if (result) return result;
-  const int code = result.error().code;
-  for (const int plain : {ENOENT, EEXIST, ENOTDIR, EISDIR, EACCES, ENOTEMPTY, ELOOP}) {
-    if (code == plain) return fail_system(code, shown);
-  }
-  return fail_about(shown, result.error());
-}
 
 client::Location locate(const Place& place) {
   return {.at = place.directory == 0 ? InodeId::root : InodeId{place.directory},
@@ -27,8 +19,9 @@ client::Location locate(const Place& place) {
 
 class ClusterStream final : public Stream {
  public:
-  ClusterStream(std::shared_ptr<client::File> file, std::string shown)
-      : file_(std::move(file)), shown_(std::move(shown)) {}
+  ClusterStream(client::Client& client, const wire::CallerT& caller,
+                std::shared_ptr<client::File> file, std::string shown)
+      : client_(client), caller_(caller), file_(std::move(file)), shown_(std::move(shown)) {}
 
   void read(Buffer into, Callback<size_t> done) override {
     const uint64_t offset = std::exchange(offset_, offset_ + into.size());
@@ -42,6 +35,24 @@ class ClusterStream final : public Stream {
 
   Result<> finish() override { return about(shown_, file_->flush()); }
 
+  Result<uint64_t> find(Region region, uint64_t offset) override {
+    const auto what = region == Region::data ? client::Seek::data : client::Seek::hole;
+    return about(shown_, seeker_.seek(offset, what));
+  }
+
+  Result<> move_to(uint64_t offset) override {
+    offset_ = offset;
+    return {};
+  }
+
+  Result<> set_length(uint64_t length) override {
+    wire::ChangeRequestT changes;
+    changes.length = length;
+    SPATE_TRY(
+        about(shown_, client_.change(caller_, {.at = file_->inode().id}, std::move(changes))));
+    return {};
+  }
+
  private:
   template <class T>
   Callback<T> naming(Callback<T> done) const {
@@ -50,7 +61,10 @@ class ClusterStream final : public Stream {
     };
   }
 
+  client::Client& client_;
+  const wire::CallerT& caller_;
   std::shared_ptr<client::File> file_;
+  client::BufferedFile seeker_{file_, /*read_ahead=*/false};
   std::string shown_;
   uint64_t offset_ = 0;
 };
@@ -91,6 +105,7 @@ class ClusterVolume final : public Volume {
                                       .truncate = access == Access::overwrite,
                                       .mode = mode};
     return std::make_unique<ClusterStream>(
+        client_, caller_,
         SPATE_TRY(about(place.shown, client_.open(caller_, locate(place), options))), place.shown);
   }
 
@@ -101,6 +116,20 @@ class ClusterVolume final : public Volume {
 
   Result<> make_symlink(const Place& place, const std::string& target) override {
     SPATE_TRY(about(place.shown, client_.make_symlink(caller_, locate(place), target)));
+    return {};
+  }
+
+  Result<> make_special(const Place& place, const Attributes& model) override {
+    const auto& kinds = wire::EnumValuesFileKind();
+    const auto* kind = std::ranges::find(kinds, model.type(), capi::posix_type);
+    if (kind == std::end(kinds)) return fail_system(EINVAL, place.shown);
+    SPATE_TRY(about(place.shown, client_.make_special(caller_, locate(place), *kind,
+                                                      S_IRUSR | S_IWUSR, model.device)));
+    return {};
+  }
+
+  Result<> make_link(const Place& place, const Place& existing) override {
+    SPATE_TRY(about(place.shown, client_.link(caller_, locate(existing), locate(place))));
     return {};
   }
 
@@ -118,6 +147,15 @@ class ClusterVolume final : public Volume {
                                         : client_.unlink(caller_, locate(place)));
   }
 
+  Result<bool> detach(const Place& directory) override {
+    const std::string& shown = directory.shown;
+    const wire::InodeT top =
+        SPATE_TRY(about(shown, client_.stat(caller_, locate(directory), false)));
+    if (!SPATE_TRY(about(shown, is_worth_detaching(client_, caller_, top)))) return false;
+    SPATE_TRY(about(shown, client_.detach(caller_, locate(directory))));
+    return true;
+  }
+
  private:
   Attributes describe(const wire::InodeT& inode) const {
     return {.identity = {true, device_, raw(inode.id), inode.ctime_ns},
@@ -126,7 +164,9 @@ class ClusterVolume final : public Volume {
             .uid = inode.uid,
             .gid = inode.gid,
             .length = inode.length,
+            .allocated_bytes = inode.allocated_bytes,
             .mtime_ns = inode.mtime_ns,
+            .device = inode.device,
             .symlink_target = inode.symlink_target};
   }
 

@@ -32,6 +32,11 @@ struct Flag {
     required = true;
     return *this;
   }
+  // For what only this program passes to itself.
+  Flag& hide() {
+    hidden = true;
+    return *this;
+  }
   // "--recursive" for "-r,--recursive".
   std::string long_name() const { return names.substr(names.rfind(',') + 1); }
 
@@ -40,6 +45,7 @@ struct Flag {
   Value value;
   std::string help;
   bool required = false;
+  bool hidden = false;
   bool given = false;
 };
 

@@ -37,6 +37,7 @@ const CLI::Option* declare(CLI::App& app, const Flag& flag) {
   if (flag.kind == Flag::Kind::toggle) return app.add_flag(flag.names, help);
   CLI::Option* option = app.add_option(flag.names, CLI::callback_t(), help);
   option->type_name(flag.value.placeholder);
+  if (flag.hidden) option->group("");
   if (flag.value.repeats) return option->expected(1, -1)->allow_extra_args();
   return flag.kind == Flag::Kind::option ? option->take_last() : option;
 }

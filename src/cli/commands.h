@@ -20,6 +20,8 @@ void add_ls(Program& program);
 void add_cat(Program& program);
 void add_cp(Program& program);
 void add_rm(Program& program);
+void add_layout(Program& program);
+void add_quota(Program& program);
 void add_bench(Program& program);
 
 }  // namespace spate::cli

@@ -18,7 +18,7 @@ Flag* flag_for(Command& command, const toml::key& key) {
   std::string name = fmt::format("--{}", key.str());
   std::ranges::replace(name, '_', '-');
   for (Flag& flag : command.flags()) {
-    if (flag.long_name() == name) return &flag;
+    if (flag.long_name() == name && !flag.hidden) return &flag;
   }
   return nullptr;
 }

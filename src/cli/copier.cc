@@ -3,6 +3,8 @@
 #include <cerrno>
 
 #include "cli/crew.h"
+#include "cli/file_kinds.h"
+#include "cli/hard_links.h"
 #include "cli/progress.h"
 #include "cli/pump.h"
 
@@ -50,6 +52,23 @@ bool lies_within(Place place, const Identity& top) {
   return false;
 }
 
+// The margin leaves out the files of /sys, which take no space and claim a length that they lack.
+bool is_sparse(const Attributes& file) {
+  return file.is_file() && file.allocated_bytes + 64 * kib < file.length;
+}
+
+// Removes what has the target's name. A special file gives way only to its like, so that a slip
+// cannot cost this machine /dev/null.
+Result<> make_way(const Copy& copy, const Attributes& source, const Attributes& existing) {
+  if (existing.identity.same_as(source.identity)) return fail_same(copy);
+  if (existing.is_special() &&
+      (existing.type() != source.type() || existing.device != source.device)) {
+    return fail(EEXIST, "{} is {}, and is not replaced", copy.target.shown,
+                kind_names(existing).in_prose);
+  }
+  return copy.target.volume->remove(copy.target, false);
+}
+
 class Copier {
  public:
   explicit Copier(bool recursive) : recursive_(recursive) {}
@@ -86,10 +105,17 @@ class Copier {
     source.mode &= ~(S_ISUID | S_ISGID);
     if (source.is_symlink()) {
       SPATE_TRY(copy_symlink(copy, source));
-    } else if (source.is_file() || !recursive_) {
+    } else if (!recursive_) {
+      // A pipe or a device of this machine, such as /dev/stdin, is read to its end.
+      if (source.is_special() && source.identity.in_cluster)
+        return fail_not_regular(copy.source, source);
       SPATE_TRY(copy_file(copy, source, context));
+    } else if (source.is_special()) {
+      SPATE_TRY(copy_special(copy, source));
     } else {
-      return fail(ENOTSUP, "{} is not a file, a directory or a symlink", copy.source.shown);
+      SPATE_TRY(hard_links_.copy_or_link(
+          source, copy.target, [&] { return copy_file(copy, source, context); },
+          [&](const Place& first) { return link_to_copy(copy, source, first); }));
     }
     progress_.add_file();
     return {};
@@ -123,18 +149,37 @@ class Copier {
     });
   }
 
-  Result<> copy_symlink(const Copy& copy, const Attributes& source) {
+  static Result<> copy_symlink(const Copy& copy, const Attributes& source) {
     Volume& to = *copy.target.volume;
     Result<> made = to.make_symlink(copy.target, source.symlink_target);
     if (!made && made.error().code == EEXIST) {
-      const Identity existing = SPATE_TRY(to.stat(copy.target, false)).identity;
+      const Attributes existing = SPATE_TRY(to.stat(copy.target, false));
       const Result<Attributes> pointed_at = copy.source.volume->stat(copy.source, true);
-      if (existing.same_as(source.identity)) return fail_same(copy);
-      if (pointed_at && existing.same_as(pointed_at->identity)) return fail_same(copy);
-      SPATE_TRY(to.remove(copy.target, false));
+      if (pointed_at && existing.identity.same_as(pointed_at->identity)) return fail_same(copy);
+      SPATE_TRY(make_way(copy, source, existing));
       made = to.make_symlink(copy.target, source.symlink_target);
     }
     return made ? to.apply(copy.target, source) : made;
+  }
+
+  static Result<> copy_special(const Copy& copy, const Attributes& source) {
+    Volume& to = *copy.target.volume;
+    Result<> made = to.make_special(copy.target, source);
+    if (!made && made.error().code == EEXIST) {
+      SPATE_TRY(make_way(copy, source, SPATE_TRY(to.stat(copy.target, false))));
+      made = to.make_special(copy.target, source);
+    }
+    return made ? to.apply(copy.target, source) : made;
+  }
+
+  static Result<> link_to_copy(const Copy& copy, const Attributes& source, const Place& first) {
+    Volume& to = *copy.target.volume;
+    Result<> made = to.make_link(copy.target, first);
+    if (made || made.error().code != EEXIST) return made;
+    const Attributes existing = SPATE_TRY(to.stat(copy.target, false));
+    if (existing.identity.same_as(SPATE_TRY(to.stat(first, false)).identity)) return {};
+    SPATE_TRY(make_way(copy, source, existing));
+    return to.make_link(copy.target, first);
   }
 
   Result<> copy_file(const Copy& copy, const Attributes& source, const Context& context) {
@@ -143,31 +188,38 @@ class Copier {
     const auto input = SPATE_TRY(copy.source.volume->open(copy.source, Volume::Access::read, 0));
     const uint32_t mode = source.mode & ACCESSPERMS & ~umask_;
     auto output = to.open(copy.target, Volume::Access::create, mode);
-    bool keeps_attributes = recursive_;
+    bool is_regular = true;
     if (!output && output.error().code == EEXIST) {
       // Within a tree a symlink is replaced. Writing through it could reach any file, even one of
       // the source.
       const Attributes existing = SPATE_TRY(to.stat(copy.target, !context.tops));
       if (existing.identity.same_as(source.identity)) return fail_same(copy);
-      if (existing.is_symlink()) {
+      if (existing.is_special() && (context.tops || existing.identity.in_cluster)) {
+        return fail_not_regular(copy.target, existing);
+      }
+      // Likewise a file with other names, which may stand for other files of the source by now.
+      if (existing.is_symlink() || (context.tops && existing.is_file() && existing.links > 1)) {
         SPATE_TRY(to.remove(copy.target, false));
         output = to.open(copy.target, Volume::Access::create, mode);
       } else {
-        keeps_attributes = recursive_ && existing.is_file();  // Never those of a device.
+        is_regular = existing.is_file();
         output = to.open(copy.target, Volume::Access::overwrite, mode);
       }
     }
     if (!output) return fail(output.error());
-    SPATE_TRY(pump_.copy(*input, **output, source.length,
-                         [this](size_t count) { progress_.add_bytes(count); }));
+    const auto on_written = [this](size_t count) { progress_.add_bytes(count); };
+    SPATE_TRY(is_regular && is_sparse(source)
+                  ? pump_.copy_sparse(*input, **output, source.length, on_written)
+                  : pump_.copy(*input, **output, source.length, on_written));
     SPATE_TRY((*output)->finish());
-    return keeps_attributes ? to.apply(copy.target, source) : Result<>{};
+    return recursive_ && is_regular ? to.apply(copy.target, source) : Result<>{};
   }
 
   const bool recursive_;
   const uint32_t umask_ = read_umask();
   Progress progress_{"copied"};
   Pump pump_;
+  HardLinks hard_links_;
   Crew crew_;
 };
 

@@ -12,8 +12,9 @@ struct Copy {
   Place target;  // The copy itself, not the directory that will hold it.
 };
 
-// With `recursive`, also copies directories, and keeps symlinks, permissions and mtimes. Reports
-// each file that fails and goes on; the error that it then returns has no message.
+// With `recursive`, also copies directories, and keeps symlinks, special files, hard links,
+// permissions and mtimes. Reports each file that fails and goes on; the error that it then returns
+// has no message.
 Result<> copy_all(const std::vector<Copy>& copies, bool recursive);
 
 }  // namespace spate::cli

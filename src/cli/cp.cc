@@ -43,6 +43,8 @@ Result<> run_cp(const CpFlags& flags) {
   }
   if (!uses_cluster) return fail_outside_cluster(target.place.shown);
 
+  if (target.is_read_only) return fail_system(EROFS, target.place.shown);
+
   const bool must_be_directory =
       copies.size() > 1 || (!flags.recursive && target.place.shown.ends_with('/'));
   const Result<Attributes> existing = target.place.volume->stat(target.place, true);
@@ -66,7 +68,7 @@ void add_cp(Program& program) {
                  "The sources, then the target: each a local path or spate:///dir/file")
       .require();
   command.toggle("-r,--recursive", flags.recursive,
-                 "Copy directories too, keeping symlinks, modes and mtimes");
+                 "Copy directories too, keeping links, special files, modes and mtimes");
   flags.cluster.declare(command);
   command.on_run([&flags] { return run_cp(flags); });
 }

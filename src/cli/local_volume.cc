@@ -49,7 +49,26 @@ class LocalStream final : public Stream {
   // Network file systems report failed writes here.
   Result<> finish() override { return checked(close(file_.release()), name_); }
 
+  Result<uint64_t> find(Region region, uint64_t offset) override {
+    return seek(offset, region == Region::data ? SEEK_DATA : SEEK_HOLE);
+  }
+
+  Result<> move_to(uint64_t offset) override {
+    SPATE_TRY(seek(offset, SEEK_SET));
+    return {};
+  }
+
+  Result<> set_length(uint64_t length) override {
+    return checked(ftruncate(file_.get(), static_cast<off_t>(length)), name_);
+  }
+
  private:
+  Result<uint64_t> seek(uint64_t offset, int whence) {
+    const off_t found = lseek(file_.get(), static_cast<off_t>(offset), whence);
+    if (found < 0) return fail_system(errno, name_);
+    return found;
+  }
+
   FileDescriptor file_;
   std::string name_;
 };
@@ -71,7 +90,9 @@ class LocalVolume final : public Volume {
                           .uid = status.st_uid,
                           .gid = status.st_gid,
                           .length = static_cast<uint64_t>(status.st_size),
-                          .mtime_ns = to_nanoseconds(status.st_mtim)};
+                          .allocated_bytes = static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE,
+                          .mtime_ns = to_nanoseconds(status.st_mtim),
+                          .device = status.st_rdev};
     if (attributes.is_symlink()) {
       std::array<char, PATH_MAX> target{};
       const ssize_t length = readlink(place.path.c_str(), target.data(), target.size());
@@ -112,6 +133,15 @@ class LocalVolume final : public Volume {
     return checked(symlink(target.c_str(), place.path.c_str()), place.shown);
   }
 
+  Result<> make_special(const Place& place, const Attributes& model) override {
+    return checked(mknod(place.path.c_str(), model.type() | S_IRUSR | S_IWUSR, model.device),
+                   place.shown);
+  }
+
+  Result<> make_link(const Place& place, const Place& existing) override {
+    return checked(link(existing.path.c_str(), place.path.c_str()), place.shown);
+  }
+
   Result<> apply(const Place& place, const Attributes& attributes) override {
     const char* path = place.path.c_str();
     const std::array times{timespec{.tv_nsec = UTIME_OMIT}, to_timespec(attributes.mtime_ns)};
@@ -124,6 +154,8 @@ class LocalVolume final : public Volume {
   Result<> remove(const Place& place, bool directory) override {
     return checked((directory ? rmdir : unlink)(place.path.c_str()), place.shown);
   }
+
+  Result<bool> detach(const Place&) override { return false; }
 
  private:
   Identity identify(const struct stat& status) const {

@@ -1,11 +1,11 @@
 // spate ls: lists directories, as the pages arrive.
 #include <fmt/chrono.h>
-#include <unistd.h>
+#include <sys/sysmacros.h>
 
 #include <ctime>
 
-#include "base/text.h"
 #include "cli/commands.h"
+#include "cli/file_kinds.h"
 #include "cli/json.h"
 #include "cli/output.h"
 #include "cli/places.h"
@@ -20,15 +20,9 @@ struct LsFlags {
   bool json = false;
 };
 
-std::string_view type_name(const Attributes& attributes) {
-  if (attributes.is_directory()) return "directory";
-  return attributes.is_symlink() ? "symlink" : "file";
-}
-
 std::string mode_text(const Attributes& attributes) {
   std::string text = "-rwxrwxrwx";
-  if (attributes.is_directory()) text[0] = 'd';
-  if (attributes.is_symlink()) text[0] = 'l';
+  text[0] = kind_names(attributes).letter;
   for (size_t bit = 0; bit < 9; ++bit) {
     if ((attributes.mode >> bit & 1) == 0) text[9 - bit] = '-';
   }
@@ -36,6 +30,11 @@ std::string mode_text(const Attributes& attributes) {
   if ((attributes.mode & S_ISGID) != 0) text[6] = text[6] == 'x' ? 's' : 'S';
   if ((attributes.mode & S_ISVTX) != 0) text[9] = text[9] == 'x' ? 't' : 'T';
   return text;
+}
+
+std::string size_text(const Attributes& attributes) {
+  if (!attributes.is_device()) return std::to_string(attributes.length);
+  return fmt::format("{}, {}", major(attributes.device), minor(attributes.device));
 }
 
 std::string time_text(int64_t nanoseconds) {
@@ -48,7 +47,7 @@ std::string json_text(const std::string& name, const std::string& path,
   JsonObject entry;
   entry.set("name", name)
       .set("path", path)
-      .set("type", type_name(attributes))
+      .set("type", kind_names(attributes).in_json)
       .set("size", attributes.length)
       .set("mode", attributes.mode & ALLPERMS)
       .set("uid", attributes.uid)
@@ -57,6 +56,9 @@ std::string json_text(const std::string& name, const std::string& path,
       .set("inode", attributes.identity.inode)
       .set("mtime_ns", attributes.mtime_ns);
   if (attributes.is_symlink()) entry.set("target", attributes.symlink_target);
+  if (attributes.is_device()) {
+    entry.set("major", major(attributes.device)).set("minor", minor(attributes.device));
+  }
   return entry.text();
 }
 
@@ -86,17 +88,12 @@ class Listing {
   Result<> finish() { return print(flags_.json ? pending_ + "]}\n" : pending_); }
 
  private:
-  // As ls does: a terminal is spared control characters, and a program gets the very bytes.
-  std::string displayed(const std::string& name) const {
-    return on_terminal_ ? printable(name) : name;
-  }
-
   Result<> add_entry(const std::string& name, const std::string& path, const Attributes& entry) {
     if (flags_.json) {
       pending_ += (started_ ? "," : "") + json_text(name, path, entry);
     } else if (flags_.long_format) {
       pending_ += fmt::format("{} {:>2} {:>5} {:>5} {:>13} {} {}{}{}\n", mode_text(entry),
-                              entry.links, entry.uid, entry.gid, entry.length,
+                              entry.links, entry.uid, entry.gid, size_text(entry),
                               time_text(entry.mtime_ns), displayed(name),
                               entry.is_symlink() ? " -> " : "", displayed(entry.symlink_target));
     } else {
@@ -107,7 +104,6 @@ class Listing {
   }
 
   const LsFlags& flags_;
-  const bool on_terminal_ = isatty(STDOUT_FILENO) != 0;
   std::string pending_;
   bool started_ = false;
 };

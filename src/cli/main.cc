@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "cli/commands.h"
+#include "cli/mount_helper.h"
 
 namespace {
 
@@ -27,9 +28,12 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
 
   Program program(SPATE_VERSION);
-  for (const auto add : {add_up, add_down, add_env, add_status, add_node, add_fsck, add_meta,
-                         add_storage, add_mount, add_ls, add_cat, add_cp, add_rm, add_bench}) {
+  for (const auto add :
+       {add_up, add_down, add_env, add_status, add_node, add_fsck, add_meta, add_storage, add_mount,
+        add_ls, add_cat, add_cp, add_rm, add_layout, add_quota, add_bench}) {
     add(program);
   }
-  return exit_status(program.run({argv + 1, argv + argc}));
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  return exit_status(is_helper_call(program, argv[0], words) ? run_mount_helper(program, words)
+                                                             : program.run(words));
 }

@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/daemon.h"
 #include "cli/mount_point.h"
+#include "wire/lease.h"
 
 namespace spate::cli {
 namespace {
@@ -17,6 +18,9 @@ struct MountFlags {
   ClusterFlags cluster;
   uint64_t memory_bytes = client::Options().memory_bytes;
   unsigned io_threads = 0;
+  Duration lease = client::Options().lease;
+  bool read_only = false;
+  std::vector<std::string> kernel_options;
   std::string log_file = "/dev/null";
   bool detach = false;
 };
@@ -30,8 +34,11 @@ Result<> run_mount(const MountFlags& flags, const AnnounceReady& announce_ready)
   client::Options options = SPATE_TRY(flags.cluster.options());
   options.memory_bytes = flags.memory_bytes;
   options.io_threads = flags.io_threads;
+  options.lease = flags.lease;
   const fuse::MountOptions mount{.mount_point = SPATE_TRY(real_path(flags.mount_point)),
-                                 .source = cluster_text(options)};
+                                 .source = cluster_text(options),
+                                 .read_only = flags.read_only,
+                                 .kernel_options = flags.kernel_options};
   const auto client = SPATE_TRY(client::Client::connect(std::move(options)));
   return fuse::serve_mount(*client, mount, [&] {
     log::info("mounted {} at {}", mount.source, mount.mount_point);
@@ -49,7 +56,11 @@ Result<> detach(const MountFlags& flags) {
                                  "--key-file=" + key_file,
                                  fmt::format("--deadline={:.9f}", to_seconds(options.deadline)),
                                  fmt::format("--memory={}", flags.memory_bytes),
-                                 fmt::format("--io-threads={}", flags.io_threads)};
+                                 fmt::format("--io-threads={}", flags.io_threads),
+                                 fmt::format("--lease={:.9f}", to_seconds(flags.lease))};
+  if (flags.read_only) words.emplace_back("--read-only");
+  for (const std::string& option : flags.kernel_options)
+    words.push_back("--kernel-option=" + option);
   Child child = SPATE_TRY(Child::start({.words = std::move(words), .log_file = flags.log_file}));
   while (!SPATE_TRY(child.await_ready(1h))) {
   }
@@ -68,6 +79,12 @@ void add_mount(Program& program) {
                              flags.memory_bytes / mib));
   command.option("--io-threads", as_number(flags.io_threads, 0, client::max_io_threads),
                  "Threads that talk to storage nodes (default: 0, which goes by the cores)");
+  command.option(
+      "--lease", as_duration(flags.lease, wire::min_lease_lifetime, wire::max_lease_lifetime),
+      fmt::format("How long its locks and open files outlast its silence (default: {:g}s)",
+                  to_seconds(flags.lease)));
+  command.toggle("--read-only", flags.read_only, "Refuse every change");
+  command.option("--kernel-option", as_list(flags.kernel_options, "NAME"), "").hide();
   command.toggle("--detach", flags.detach, "Return once it is mounted, and leave it running");
   command.option("--log-file", as_text(flags.log_file, "FILE"),
                  "Where a detached mount logs (default: nowhere)");

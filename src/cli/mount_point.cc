@@ -7,7 +7,6 @@
 #include <filesystem>
 
 #include "base/files.h"
-#include "cli/mounted_paths.h"
 
 namespace spate::cli {
 
@@ -29,12 +28,17 @@ Result<std::string> real_path(const std::string& path) {
   return real.has_filename() ? real.string() : real.parent_path().string();
 }
 
-std::optional<std::string> mounted_cluster(const std::string& mount_point) {
-  std::optional<std::string> cluster;
+std::optional<VisibleMount> mount_at(const std::string& mount_point) {
+  std::optional<VisibleMount> found;
   for (const VisibleMount& mount : visible_mounts()) {
-    if (mount.point == mount_point) cluster = mount.cluster;  // A later one hides an earlier one.
+    if (mount.point == mount_point) found = mount;  // A later one hides an earlier one.
   }
-  return cluster;
+  return found;
+}
+
+std::optional<std::string> mounted_cluster(const std::string& mount_point) {
+  const std::optional<VisibleMount> mount = mount_at(mount_point);
+  return mount ? std::optional(mount->cluster) : std::nullopt;
 }
 
 bool is_stale_mount(const std::string& mount_point) {

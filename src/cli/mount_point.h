@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/result.h"
+#include "cli/mounted_paths.h"
 
 namespace spate::cli {
 
@@ -12,7 +13,8 @@ namespace spate::cli {
 // parts need not exist.
 Result<std::string> real_path(const std::string& path);
 
-// The cluster (HOST:PORT[,…]) of the SpateFS mount at a real path, if there is one.
+// The SpateFS mount at a real path, if there is one; and its cluster, HOST:PORT[,…].
+std::optional<VisibleMount> mount_at(const std::string& mount_point);
 std::optional<std::string> mounted_cluster(const std::string& mount_point);
 
 // Whether the process behind the mount has gone.

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include <algorithm>
 #include <charconv>
 #include <filesystem>
 
@@ -58,7 +59,7 @@ std::vector<VisibleMount> parse_visible_mounts(std::string_view mountinfo) {
                       .root = unescape(take(fields, " ")),
                       .point = unescape(take(fields, " ")),
                       .cluster = unescape(take(line, " ")),
-                      .read_only = fields.starts_with("ro")});
+                      .read_only = fields.starts_with("ro") || line.starts_with("ro")});
   }
   return mounts;
 }
@@ -79,6 +80,14 @@ std::optional<MountedPath> match_mount(const std::vector<VisibleMount>& mounts,
     best = {mount, rest.empty() ? mount.root : std::string(unless_root(mount.root)).append(rest)};
   }
   return best;
+}
+
+bool holds_read_only_mount(const std::vector<VisibleMount>& mounts, const MountedPath& top) {
+  const std::string_view rest = unless_root(top.path).substr(unless_root(top.mount.root).size());
+  const std::string prefix = std::string(unless_root(top.mount.point)).append(rest) + "/";
+  return std::ranges::any_of(mounts, [&](const VisibleMount& mount) {
+    return mount.read_only && mount.point.starts_with(prefix);
+  });
 }
 
 std::optional<MountedPath> find_mounted_path(const std::vector<VisibleMount>& mounts,

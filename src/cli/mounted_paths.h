@@ -34,6 +34,9 @@ std::vector<VisibleMount> visible_mounts();
 std::optional<MountedPath> match_mount(const std::vector<VisibleMount>& mounts,
                                        std::string_view path, dev_t device);
 
+// Whether a read-only mount is somewhere below `top`.
+bool holds_read_only_mount(const std::vector<VisibleMount>& mounts, const MountedPath& top);
+
 // Has the kernel resolve `path`, since a symlink may lead into or out of a mount. Its last name
 // need not exist, and is followed only if `follow`.
 std::optional<MountedPath> find_mounted_path(const std::vector<VisibleMount>& mounts,

@@ -10,9 +10,7 @@
 #include "io/rpc.h"
 
 namespace spate::cli {
-namespace {
 
-// Such a path is no misuse: it fails as a missing file does.
 bool is_missing_under_mount(const std::vector<VisibleMount>& mounts, const std::string& text) {
   std::error_code error;
   std::filesystem::path path = std::filesystem::absolute(text, error);
@@ -22,8 +20,6 @@ bool is_missing_under_mount(const std::vector<VisibleMount>& mounts, const std::
   }
   return find_mounted_path(mounts, path, true).has_value();
 }
-
-}  // namespace
 
 Result<std::optional<ClusterPath>> parse_cluster_path(const std::vector<VisibleMount>& mounts,
                                                       const std::string& text, bool follow) {
@@ -82,7 +78,9 @@ Result<ResolvedPlace> Places::resolve(const std::string& text, bool follow) {
   const std::optional<VisibleMount>& mount = remote->mount;
   resolved.in_cluster = true;
   resolved.is_mount_point = mount && mount->root == remote->path;
-  if (mount && mount->read_only) return resolved;
+  resolved.is_read_only = mount && mount->read_only;
+  if (resolved.is_read_only) return resolved;
+  if (mount && holds_read_only_mount(mounts_, {*mount, remote->path})) return resolved;
 
   if (!volumes_.contains(remote->cluster)) {
     volumes_.emplace(remote->cluster, connect(remote->cluster));

@@ -25,6 +25,9 @@ struct ClusterPath {
 Result<std::optional<ClusterPath>> parse_cluster_path(const std::vector<VisibleMount>& mounts,
                                                       const std::string& text, bool follow);
 
+// Such a path is no misuse: it fails as a missing file does.
+bool is_missing_under_mount(const std::vector<VisibleMount>& mounts, const std::string& text);
+
 // The error for a command that needs a path in a cluster and was given `text`.
 std::unexpected<Error> fail_outside_cluster(const std::string& text);
 
@@ -35,6 +38,7 @@ struct ResolvedPlace {
   Place place;
   bool in_cluster = false;
   bool is_mount_point = false;
+  bool is_read_only = false;  // Named through a read-only mount.
 };
 
 // Reports each failure and goes on to the next place, unless the output's reader has gone.
@@ -48,7 +52,7 @@ class Places {
   ~Places();
 
   // A path under a mount goes straight to the mount's cluster, which is faster; or through the
-  // kernel, if the mount is read-only or this user lacks the cluster's key.
+  // kernel, if a read-only mount is above or below it, or this user lacks the cluster's key.
   Result<ResolvedPlace> resolve(const std::string& text, bool follow);
 
   // The same for several, each of which must be in a cluster.

@@ -1,6 +1,7 @@
 #include "cli/pump.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <deque>
 #include <future>
 
@@ -8,6 +9,23 @@ namespace spate::cli {
 namespace {
 
 constexpr size_t max_reads = 4;
+// The pipeline drains after each run of data, so the smallest holes are not worth keeping.
+constexpr uint64_t min_run_bytes = 64 * kib;
+
+struct Stretch {
+  uint64_t begin = 0;
+  uint64_t expected_end = 0;
+  uint64_t limit = UINT64_MAX;
+};
+
+// Where the region is, or `length` if there is none before that.
+Result<uint64_t> find_before(Stream& file, Stream::Region region, uint64_t offset,
+                             uint64_t length) {
+  if (offset >= length) return length;
+  const Result<uint64_t> found = file.find(region, offset);
+  if (!found && found.error().code != ENXIO) return fail(found.error());
+  return std::min(found.value_or(length), length);
+}
 
 template <class T>
 struct Pending {
@@ -29,12 +47,18 @@ struct Pending {
 
 class Pump::Transfer {
  public:
-  Transfer(Pump& pump, Stream& from, Stream& to, uint64_t expected_bytes,
+  Transfer(Pump& pump, Stream& from, Stream& to, Stretch stretch,
            const std::function<void(size_t)>& on_written)
-      : pump_(pump), from_(from), to_(to), expected_(expected_bytes), on_written_(on_written) {}
+      : pump_(pump),
+        from_(from),
+        to_(to),
+        expected_(stretch.expected_end),
+        limit_(stretch.limit),
+        on_written_(on_written),
+        offset_(stretch.begin) {}
 
   Result<> run() {
-    while (!ended_ || !reads_.empty() || !writes_.empty()) {
+    while (has_more() || !reads_.empty() || !writes_.empty()) {
       while (!writes_.empty() && writes_.front().ready()) finish_write();
       while (wants_read() && take_piece()) start_read();
       if (!reads_.empty()) {
@@ -47,8 +71,10 @@ class Pump::Transfer {
   }
 
  private:
+  bool has_more() const { return !ended_ && offset_ < limit_; }
+
   bool wants_read() const {
-    return !ended_ && (reads_.empty() || (reads_.size() < max_reads && offset_ <= expected_));
+    return has_more() && (reads_.empty() || (reads_.size() < max_reads && offset_ <= expected_));
   }
 
   bool take_piece() {
@@ -62,7 +88,7 @@ class Pump::Transfer {
   }
 
   void start_read() {
-    size_t size = piece_bytes - offset_ % piece_bytes;
+    size_t size = std::min(piece_bytes - offset_ % piece_bytes, limit_ - offset_);
     // Asking for a little more than is expected finds the end in the same read.
     if (offset_ <= expected_) {
       size = std::min(size, round_up(expected_ - offset_ + 1, Buffer::page_bytes));
@@ -103,18 +129,32 @@ class Pump::Transfer {
   Stream& from_;
   Stream& to_;
   const uint64_t expected_;
+  const uint64_t limit_;
   const std::function<void(size_t)>& on_written_;
   std::deque<Pending<size_t>> reads_;
   std::deque<Pending<void>> writes_;
   size_t pieces_ = 0;
-  uint64_t offset_ = 0;
+  uint64_t offset_;
   bool ended_ = false;  // Nothing more is to be read or written.
   Result<> outcome_;
 };
 
 Result<> Pump::copy(Stream& from, Stream& to, uint64_t expected_bytes,
                     const std::function<void(size_t)>& on_written) {
-  return Transfer(*this, from, to, expected_bytes, on_written).run();
+  return Transfer(*this, from, to, {.expected_end = expected_bytes}, on_written).run();
+}
+
+Result<> Pump::copy_sparse(Stream& from, Stream& to, uint64_t length,
+                           const std::function<void(size_t)>& on_written) {
+  uint64_t end = 0;
+  while (true) {
+    const uint64_t begin = SPATE_TRY(find_before(from, Stream::Region::data, end, length));
+    if (begin == length) return to.set_length(length);
+    end = SPATE_TRY(find_before(from, Stream::Region::hole, begin + min_run_bytes, length));
+    SPATE_TRY(from.move_to(begin));
+    SPATE_TRY(to.move_to(begin));
+    SPATE_TRY(Transfer(*this, from, to, {begin, end, end}, on_written).run());
+  }
 }
 
 }  // namespace spate::cli

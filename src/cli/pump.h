@@ -21,6 +21,10 @@ class Pump {
   Result<> copy(Stream& from, Stream& to, uint64_t expected_bytes,
                 const std::function<void(size_t)>& on_written);
 
+  // The same for a regular file of `length` bytes and an empty one, which gets its holes.
+  Result<> copy_sparse(Stream& from, Stream& to, uint64_t length,
+                       const std::function<void(size_t)>& on_written);
+
  private:
   class Transfer;
 

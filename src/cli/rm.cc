@@ -1,14 +1,22 @@
-// spate rm: removes files and trees, many at a time.
+// spate rm: removes files and small trees, many entries at a time, and detaches large trees.
+#include <unistd.h>
+
 #include <cerrno>
+#include <thread>
 
 #include "cli/commands.h"
 #include "cli/crew.h"
+#include "cli/output.h"
 #include "cli/places.h"
 #include "cli/progress.h"
+#include "fuse/mount.h"
 #include "wire/meta.h"
 
 namespace spate::cli {
 namespace {
+
+// A kernel starts to time a name when the reply reaches it, and one may have been on its way.
+constexpr Duration cached_name_lifetime = fuse::cache_lifetime + 250ms;
 
 struct RmFlags {
   ClusterFlags cluster;
@@ -29,6 +37,8 @@ class Remover {
       });
     }
     crew_.wait();
+    // Until then a program could go through a cached name, and make files that would be swept away.
+    if (has_detached_) std::this_thread::sleep_for(cached_name_lifetime);
     return progress_.outcome();
   }
 
@@ -45,8 +55,10 @@ class Remover {
     if (attributes.identity.inode == raw(InodeId::root) || resolved.is_mount_point) {
       return fail(EPERM, "{}: refusing to remove the root of a cluster or a mount", place.shown);
     }
+    if (resolved.is_read_only) return fail_system(EROFS, place.shown);
     if (attributes.is_directory()) {
       SPATE_TRY(check_directory(place));
+      if (SPATE_TRY(detach(place))) return {};
     } else if (place.shown.ends_with('/')) {
       return fail_system(ENOTDIR, place.shown);
     }
@@ -61,6 +73,14 @@ class Remover {
       return fail(EINVAL, "{}: refusing to remove '.' or '..'", place.shown);
     }
     return {};
+  }
+
+  Result<bool> detach(const Place& place) {
+    if (!SPATE_TRY(place.volume->detach(place))) return false;
+    has_detached_ = true;
+    report(fmt::format("{} is detached, and is being removed in the background{}", place.shown,
+                       geteuid() == 0 ? "" : "; whatever you may not remove will come back"));
+    return true;
   }
 
   void remove(const Place& place, const Attributes& attributes, const Parent& parent) {
@@ -98,6 +118,7 @@ class Remover {
   }
 
   const RmFlags& flags_;
+  std::atomic<bool> has_detached_ = false;
   Progress progress_{"removed"};
   Crew crew_;
 };

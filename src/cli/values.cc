@@ -100,10 +100,14 @@ Value as_size(uint64_t& into, uint64_t least, uint64_t most) {
           }};
 }
 
-Value as_duration(Duration& into) {
-  return {"TIME", [&into](std::string_view text) -> Result<> {
+Value as_duration(Duration& into, Duration least, Duration most) {
+  return {"TIME", [&into, least, most](std::string_view text) -> Result<> {
             const Duration duration = SPATE_TRY(parse_duration(text));
             if (duration == 0s) return fail(ERANGE, "'{}' is no time at all", text);
+            if (duration < least || duration > most) {
+              return fail(ERANGE, "'{}' is not from {:g} s to {:g} s", text, to_seconds(least),
+                          to_seconds(most));
+            }
             into = duration;
             return {};
           }};

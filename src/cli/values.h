@@ -32,7 +32,7 @@ Value as_boolean(bool& into);
 Value as_size(uint64_t& into, uint64_t least = 0,
               uint64_t most = std::numeric_limits<uint64_t>::max());
 // More than zero.
-Value as_duration(Duration& into);
+Value as_duration(Duration& into, Duration least = {}, Duration most = Duration::max());
 
 template <std::unsigned_integral Number>
 Value as_number(Number& into, uint64_t least = 0,

@@ -55,24 +55,39 @@ struct Attributes {
   uint32_t uid = 0;
   uint32_t gid = 0;
   uint64_t length = 0;
+  uint64_t allocated_bytes = 0;
   int64_t mtime_ns = 0;
+  uint64_t device = 0;  // As st_rdev.
   std::string symlink_target;
 
+  uint32_t type() const { return mode & S_IFMT; }
   bool is_directory() const { return S_ISDIR(mode); }
   bool is_symlink() const { return S_ISLNK(mode); }
   bool is_file() const { return S_ISREG(mode); }
+  bool is_device() const { return S_ISCHR(mode) || S_ISBLK(mode); }
+  bool is_special() const { return !is_directory() && !is_symlink() && !is_file(); }
 };
 
 // A file that is read or written from start to end, for one thread. Each call deals with the bytes
 // after those of the call before, whether or not that has completed. Callbacks must not block.
 class Stream {
  public:
+  enum class Region { data, hole };
+
   virtual ~Stream() = default;
   // The count is short only at the end.
   virtual void read(Buffer into, Callback<size_t> done) = 0;
   virtual void write(Buffer data, Callback<> done) = 0;
   // Ends the writing, once every write has completed.
   virtual Result<> finish() = 0;
+
+  // The rest is for regular files, with nothing in flight.
+
+  // Where the first such region at or after `offset` is; ENXIO as from lseek(2). Call move_to()
+  // before reading again.
+  virtual Result<uint64_t> find(Region region, uint64_t offset) = 0;
+  virtual Result<> move_to(uint64_t offset) = 0;
+  virtual Result<> set_length(uint64_t length) = 0;
 };
 
 // Thread-safe. Errors name the place as it is shown.
@@ -97,9 +112,15 @@ class Volume {
                                                uint32_t mode) = 0;
   virtual Result<> make_directory(const Place& place, uint32_t mode) = 0;
   virtual Result<> make_symlink(const Place& place, const std::string& target) = 0;
+  // A FIFO, a socket or a device like `model`, private to its owner.
+  virtual Result<> make_special(const Place& place, const Attributes& model) = 0;
+  virtual Result<> make_link(const Place& place, const Place& existing) = 0;
   // Sets the mtime and, except on a symlink, the permissions.
   virtual Result<> apply(const Place& place, const Attributes& attributes) = 0;
   virtual Result<> remove(const Place& place, bool directory) = 0;
+  // Takes a directory away at once, to be emptied in the background. Gives false, and does nothing,
+  // where removing it entry by entry is the only way, is as quick, or has errors to tell.
+  virtual Result<bool> detach(const Place& directory) = 0;
 };
 
 inline std::string join_path(const std::string& directory, const std::string& name) {

@@ -46,6 +46,19 @@ TEST(MountedPaths, MatchesWholeNamesOnTheSameDevice) {
   EXPECT_EQ(path_of(match_mount(mounts, "/srv/bound/x", makedev(0, 60))), "none");
 }
 
+TEST(MountedPaths, FindsAReadOnlyMountBelowAPath) {
+  const std::vector<VisibleMount> mounts = parse_visible_mounts(
+      "40 22 0:51 /data /mnt rw - fuse.spate h:1 rw\n"
+      "41 40 0:52 / /mnt/sets/kept rw - fuse.spate h:1 ro,user_id=0\n");
+  const auto holds = [&](std::string path) {
+    return holds_read_only_mount(mounts, {mounts[0], std::move(path)});
+  };
+  EXPECT_TRUE(holds("/data"));
+  EXPECT_TRUE(holds("/data/sets"));
+  EXPECT_FALSE(holds("/data/set"));
+  EXPECT_FALSE(holds("/data/sets/other"));
+}
+
 TEST(MountedPaths, FollowsSymlinksIntoAndOutOfAMount) {
   const testing::ScratchFolder scratch;
   std::filesystem::create_directories(scratch / "mount/folder");
