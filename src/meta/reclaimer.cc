@@ -13,6 +13,8 @@ namespace {
 constexpr size_t page_size = wire::max_cuts_per_request;
 constexpr size_t leases_per_transaction = 64;
 constexpr size_t writes_per_transaction = 1024;
+// Leases expire only between steps, so a step must be short however many orphans are due.
+constexpr size_t orphans_per_step = 16 * page_size;
 constexpr size_t removals_per_step = 16 * page_size;
 // Waiting for a dead chain at every step would slow down the living ones.
 constexpr Duration chain_rest = 10s;
@@ -72,7 +74,7 @@ Result<> Reclaimer::sight_orphans() {
 Result<> Reclaimer::retire_orphans(Progress& progress) {
   const Leases leases = SPATE_TRY(read_all_leases(store_));
   SPATE_TRY(expire(leases, watch_.look(leases, clock_.now()), progress));
-  return retire(SPATE_TRY(take_unused_orphans(leases)), progress);
+  return retire(SPATE_TRY(take_unused_orphans(leases, progress)), progress);
 }
 
 Result<> Reclaimer::expire(const Leases& leases, std::span<const ClientId> clients,
@@ -93,12 +95,15 @@ Result<> Reclaimer::expire(const Leases& leases, std::span<const ClientId> clien
 }
 
 // Orphans that turn out to be open are forgotten too, to make room, until the sweep comes round.
-Result<std::vector<InodeId>> Reclaimer::take_unused_orphans(const Leases& leases) {
+Result<std::vector<InodeId>> Reclaimer::take_unused_orphans(const Leases& leases,
+                                                            Progress& progress) {
   const uint64_t last_covered_look = watch_.lists_newer_than();
   std::set<InodeId> unused;
   for (const auto& [id, look] : sighted_) {
     if (look <= last_covered_look) unused.insert(unused.end(), id);
+    if (unused.size() == orphans_per_step) break;
   }
+  progress.has_more |= unused.size() == orphans_per_step;
   for (const InodeId id : unused) sighted_.erase(id);
 
   for (const auto& [client, lease] : leases) {

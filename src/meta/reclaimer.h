@@ -36,7 +36,7 @@ class Reclaimer {
  private:
   Result<> sight_orphans();
   Result<> expire(const Leases& leases, std::span<const ClientId> clients, Progress& progress);
-  Result<std::vector<InodeId>> take_unused_orphans(const Leases& leases);
+  Result<std::vector<InodeId>> take_unused_orphans(const Leases& leases, Progress& progress);
   Result<> retire_orphans(Progress& progress);
   Result<> retire(std::span<const InodeId> orphans, Progress& progress);
   Result<CutsByChain> gather_removals(Progress& progress);
