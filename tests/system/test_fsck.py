@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from cluster import KIB, MIB, end_process, noise, overwrite
+from cluster import KIB, MIB, end_process, noise, overwrite, wait_until
 
 
 def fsck(cluster, *flags):
@@ -79,6 +79,30 @@ def test_a_busy_cluster_is_clean(cluster, a):
     assert report["notes"] == []
     assert report["inodes"] >= 18 and report["chunks"] >= 11
     assert b"no problems" in cluster.run("fsck").stdout
+
+
+def test_counting_and_removing_go_on_after_a_restart_and_leave_no_flaw(cluster, a):
+    for top in ("counted", "doomed"):
+        for number in range(20):
+            folder = a / top / str(number)
+            folder.mkdir(parents=True)
+            (folder / "file").write_bytes(noise(KIB))
+            os.link(folder / "file", folder / "link")
+            os.setxattr(folder / "file", "user.note", b"value")
+            os.mkfifo(folder / "fifo")
+    cluster.run("quota", a / "counted", "--bytes=1M")
+    cluster.run("rm", "-r", a / "doomed")
+    cluster.down()
+    cluster.up()
+
+    def is_finished():
+        assert fsck(cluster)["problems"] == []
+        tree = json.loads(cluster.run("quota", "--json", "spate:///counted").stdout)["trees"][0]
+        pending = cluster.status()["counters"]["detachments_pending"]
+        return (tree["bytes"], tree["inodes"], pending) == (20 * KIB, 61, 0)
+
+    wait_until(is_finished)
+    assert fsck(cluster)["problems"] == []
 
 
 def test_a_deep_check_repairs_one_bad_copy_and_names_a_file_with_no_good_one(cluster, a):
