@@ -59,6 +59,7 @@ Result<Audit::Copies> Audit::read_copies(chunk::ChunkStore& store, ChainId chain
       return fail(EBADMSG, "{} is damaged", describe(key));
     }
     copies[key].bytes = bytes.data.view();
+    copies[key].data = SPATE_TRY(store.data_ranges(key, header.version));
   }
   return copies;
 }

@@ -26,6 +26,7 @@ class Audit {
   struct Copy {
     wire::ChunkHeaderT header;
     std::string bytes;
+    chunk::Ranges data;
 
     bool operator==(const Copy&) const = default;
   };

@@ -25,6 +25,8 @@ void Client::start() {
       std::make_unique<client::ChunkReader>(process, *caller_, *this, world_.draw(), deadline_);
   writer = std::make_unique<client::ChunkWriter>(process, *caller_, *this,
                                                  ClientId{world_.draw() | 1}, deadline_);
+  mapper =
+      std::make_unique<client::ChunkMapper>(process, *caller_, *this, world_.draw(), deadline_);
   keep_polling();
   if (on_start) on_start();
 }
@@ -34,6 +36,7 @@ void Client::crash() {
   process.crash();
   reader.reset();
   writer.reset();
+  mapper.reset();
   caller_.reset();
   reads_under_way = 0;
   writes_under_way = 0;

@@ -1,6 +1,7 @@
 // A simulated client process: the production data path, and a routing polled from the manager.
 #pragma once
 
+#include "client/chunk_mapper.h"
 #include "client/chunk_writer.h"
 #include "sim/network.h"
 
@@ -11,9 +12,10 @@ class Client final : public client::RoutingSource {
   Client(World& world, Network& network, std::string name, Duration deadline);
 
   Process process;
-  // Both are null while it is down.
+  // All are null while it is down.
   std::unique_ptr<client::ChunkReader> reader;
   std::unique_ptr<client::ChunkWriter> writer;
+  std::unique_ptr<client::ChunkMapper> mapper;
   // Operations of this life whose callbacks have not run.
   size_t reads_under_way = 0;
   size_t writes_under_way = 0;

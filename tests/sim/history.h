@@ -23,21 +23,24 @@ inline constexpr Cell first_write = 2;
 using Cells = std::array<Cell, cells_per_chunk>;
 
 struct Operation {
-  enum class Kind { write, cut, read };
+  enum class Kind { write, punch, cut, read, map };
   static constexpr uint64_t never = UINT64_MAX;
 
   Kind kind{};
   // Moments, in any unit. A change that never ends may take effect at any later time, or not at
-  // all.
+  // all; and unless a read saw its bytes, more than once.
   uint64_t begin = 0;
   uint64_t end = never;
   // The cells from `first` up to `limit`. A cut drops all from `first` on.
   uint32_t first = 0;
   uint32_t limit = 0;
-  // A write cannot take effect after a cut of a higher epoch.
+  // A write or a punch cannot take effect after a cut of a higher epoch.
   uint64_t epoch = 0;
   Cell written = absent_cell;
+  // For a map: `zero_cell` where it showed a hole in any part of the cell.
   Cells seen{};
+
+  bool only_looks() const { return kind == Kind::read || kind == Kind::map; }
 };
 
 std::string describe(const Operation& operation);

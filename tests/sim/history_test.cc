@@ -15,6 +15,14 @@ Operation write(uint64_t begin, uint64_t end, Cell written, uint32_t first = 0, 
   return {Kind::write, begin, end, first, limit, epoch, written};
 }
 
+Operation punch(uint64_t begin, uint64_t end, uint32_t first, uint32_t limit) {
+  return {Kind::punch, begin, end, first, limit, 1};
+}
+
+Operation map(uint64_t begin, uint64_t end, Cells holes) {
+  return {.kind = Kind::map, .begin = begin, .end = end, .limit = cells_per_chunk, .seen = holes};
+}
+
 Operation cut(uint64_t begin, uint64_t end, uint32_t first) {
   return {Kind::cut, begin, end, first, cells_per_chunk, 2};
 }
@@ -77,6 +85,23 @@ TEST(History, ZerosNeedAWriteBeyondThem) {
 TEST(History, RejectsBytesThatOutliveACut) {
   EXPECT_TRUE(accepts({write(1, 2, a), cut(3, 4, 1), read(5, 6, {a})}));
   EXPECT_FALSE(accepts({write(1, 2, a), cut(3, 4, 1), read(5, 6, {a, a})}));
+}
+
+TEST(History, APunchLeavesZerosOrShortensTheChunk) {
+  EXPECT_TRUE(accepts({write(1, 2, a), punch(3, 4, 0, 1), read(5, 6, {zero_cell, a})}));
+  EXPECT_TRUE(accepts({write(1, 2, a), punch(3, 4, 1, 2), read(5, 6, {a})}));
+  EXPECT_FALSE(accepts({write(1, 2, a), punch(3, 4, 0, 1), read(5, 6, {a, a})}));
+  EXPECT_FALSE(accepts({write(1, 2, a), punch(3, 4, 0, 1), read(5, 6, {})}));
+}
+
+TEST(History, AFailedPunchMayTakeEffectLateButAnAcknowledgedOneMayNot) {
+  EXPECT_TRUE(accepts({punch(1, never, 0, 2), write(3, 4, a), read(5, 6, {})}));
+  EXPECT_FALSE(accepts({punch(1, 2, 0, 2), write(3, 4, a), read(5, 6, {})}));
+}
+
+TEST(History, AMapMayCallAHoleDataButNotTheReverse) {
+  EXPECT_TRUE(accepts({write(1, 2, a), punch(3, 4, 0, 1), map(5, 6, {}), map(7, 8, {zero_cell})}));
+  EXPECT_FALSE(accepts({write(1, 2, a), map(3, 4, {zero_cell})}));
 }
 
 TEST(History, OnlyAWriteOfTheNewEpochMayFollowACut) {

@@ -28,6 +28,7 @@ Workload::Workload(World& world, Network& network, Cluster& cluster)
     : world_(world),
       cluster_(cluster),
       write_percent_(world.one_of({20, 30, 45})),
+      punch_percent_(world.one_of({0, 15, 35})),
       cut_percent_(world.one_of({3, 8, 20})) {
   clients.emplace_back(world, network, "meta", 3s).on_start = [this] {
     for (File& file : files_) {
@@ -85,15 +86,17 @@ void Workload::operate(File& file, Chunk& chunk) {
   Client& client = clients[1 + world_.below(clients.size() - 1)];
   if (!client.is_running()) return;
   const bool writes = world_.percent(write_percent_);
+  const bool punches = writes && world_.percent(punch_percent_);
+  const bool maps = !writes && world_.percent(10);
   const bool whole = world_.percent(writes ? 5 : 60);
   const uint32_t first = whole ? 0 : world_.below(cells_per_chunk);
-  const uint32_t count = whole ? cells_per_chunk : 1 + world_.below(3);
+  const uint32_t count = whole ? cells_per_chunk : 1 + world_.below(punches ? 6 : 3);
   const uint32_t limit = std::min(first + count, cells_per_chunk);
   client.process.post([=, this, &client, &file, &chunk] {
     if (writes && client.writes_under_way < max_writes_under_way) {
-      write(client, file, chunk, first, limit);
+      write(client, file, chunk, punches ? Kind::punch : Kind::write, first, limit);
     } else if (!writes && client.reads_under_way < max_reads_under_way) {
-      read(client, file, chunk, first, limit);
+      maps ? map(client, file, chunk) : read(client, file, chunk, first, limit);
     }
   });
 }
@@ -131,14 +134,7 @@ void Workload::read(Client& client, File& file, Chunk& chunk, uint32_t first, ui
                memory = std::move(memory)](Result<size_t> count) mutable {
     const std::string bytes = memory.take_back();
     --client.reads_under_way;
-    if (!count) {
-      const Error& error = count.error();
-      const bool fenced = error.code == ESTALE && grant->epoch < file.epoch;
-      require((fenced || error.code == EIO) && !reads_must_succeed_, "a read of {} failed: {}",
-              describe(chunk.key), error.message);
-      if (fenced) file.grants.erase(&client);
-      return world_.count(fenced ? "reads_fenced" : "reads_failed");
-    }
+    if (!count) return on_failed_read(client, file, chunk, *grant, count.error());
     const std::optional<Cells> seen =
         file.contents.cells_of(std::string_view(bytes).substr(0, *count), operation.first);
     if (!seen) fail_seed("a read gave bytes that nobody wrote to " + describe(chunk.key));
@@ -153,8 +149,47 @@ void Workload::read(Client& client, File& file, Chunk& chunk, uint32_t first, ui
   client.reader->read(std::move(reads));
 }
 
-void Workload::write(Client& client, File& file, Chunk& chunk, uint32_t first, uint32_t limit) {
-  Operation& operation = begin(chunk, Kind::write, first, limit);
+void Workload::on_failed_read(Client& client, File& file, const Chunk& chunk,
+                              const wire::GrantT& grant, const Error& error) {
+  const bool fenced = error.code == ESTALE && grant.epoch < file.epoch;
+  require((fenced || error.code == EIO) && !reads_must_succeed_, "a read of {} failed: {}",
+          describe(chunk.key), error.message);
+  if (fenced) file.grants.erase(&client);
+  world_.count(fenced ? "reads_fenced" : "reads_failed");
+}
+
+void Workload::map(Client& client, File& file, Chunk& chunk) {
+  Operation& operation = begin(chunk, Kind::map, 0, cells_per_chunk);
+  client::GrantPtr grant = file.grants[&client];
+  if (!grant) grant = make_grant(file, 0);
+  wire::MapRequestT request;
+  request.chain = chunk.key.chain();
+  request.grant = std::make_unique<wire::GrantT>(*grant);
+  request.last = chunk.key.index();
+
+  auto done = [this, &client, &file, &chunk, &operation, grant](Result<wire::MapReplyT> page) {
+    --client.reads_under_way;
+    if (!page) return on_failed_read(client, file, chunk, *grant, page.error());
+    for (uint32_t cell = 0; cell < cells_per_chunk; ++cell) {
+      const auto holds_cell = [&](const wire::MappedData& data) {
+        return data.index() == chunk.key.index() &&
+               data.bytes().offset() <= file.contents.offset_of(cell) &&
+               data.bytes().end() >= file.contents.offset_of(cell + 1);
+      };
+      if (std::ranges::any_of(page->data, holds_cell)) continue;
+      operation.seen[cell] = zero_cell;
+      world_.count("holes_mapped");
+    }
+    end(chunk, operation);
+    ++succeeded_;
+  };
+  ++client.reads_under_way;
+  client.mapper->map(std::move(request), std::move(done));
+}
+
+void Workload::write(Client& client, File& file, Chunk& chunk, Kind kind, uint32_t first,
+                     uint32_t limit) {
+  Operation& operation = begin(chunk, kind, first, limit);
   operation.written = next_write_++;
   Lent memory{
       std::make_unique<std::string>(file.contents.bytes_of(operation.written, first, limit))};
@@ -175,13 +210,15 @@ void Workload::write(Client& client, File& file, Chunk& chunk, uint32_t first, u
     operation.epoch = raw(*epoch);
     end(chunk, operation);
     ++succeeded_;
-    world_.count("writes_done");
+    world_.count(operation.kind == Kind::punch ? "punches_done" : "writes_done");
   };
   ++client.writes_under_way;
-  client.writer->write({chunk.key, file.contents.offset_of(first), data,
-                        std::bind_front(&Workload::authorize, this, std::ref(client),
-                                        std::ref(file), std::ref(operation)),
-                        std::move(done)});
+  client::ChunkWrite change{chunk.key, file.contents.offset_of(first), data,
+                            std::bind_front(&Workload::authorize, this, std::ref(client),
+                                            std::ref(file), std::ref(operation)),
+                            std::move(done)};
+  if (kind == Kind::punch) change.punch_bytes = std::exchange(change.data, {}).size();
+  client.writer->write(std::move(change));
 }
 
 void Workload::authorize(Client& client, File& file, Operation& write,

@@ -1,5 +1,5 @@
-// Clients that write, truncate, remove and read a few chunks, and the record of what they saw. It
-// also plays meta: it issues grants and epochs, and sees each cut through.
+// Clients that write, punch, truncate, remove, read and map a few chunks, and the record of what
+// they saw. It also plays meta: it issues grants and epochs, and sees each cut through.
 #pragma once
 
 #include <deque>
@@ -60,7 +60,12 @@ class Workload {
   void end(const Chunk& chunk, Operation& operation);
 
   void read(Client& client, File& file, Chunk& chunk, uint32_t first, uint32_t limit);
-  void write(Client& client, File& file, Chunk& chunk, uint32_t first, uint32_t limit);
+  void map(Client& client, File& file, Chunk& chunk);
+  void on_failed_read(Client& client, File& file, const Chunk& chunk, const wire::GrantT& grant,
+                      const Error& error);
+  // Or punches, by `kind`.
+  void write(Client& client, File& file, Chunk& chunk, Operation::Kind kind, uint32_t first,
+             uint32_t limit);
   client::GrantPtr make_grant(const File& file, uint32_t write_reach) const;
   void authorize(Client& client, File& file, Operation& write, const client::GrantPtr& refused,
                  Callback<client::GrantPtr> done);
@@ -73,6 +78,7 @@ class Workload {
   World& world_;
   Cluster& cluster_;
   const unsigned write_percent_;
+  const unsigned punch_percent_;  // Of the writes.
   const unsigned cut_percent_;
   std::deque<File> files_;
   std::vector<File*> open_files_;
