@@ -47,12 +47,14 @@ void KernelCache::on_attributes(const wire::InodeT& inode, TimePoint now) {
   }
 }
 
-void KernelCache::on_forget(InodeId inode, uint64_t lookups) {
+bool KernelCache::on_forget(InodeId inode, uint64_t lookups) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(inode);
-  if (found == entries_.end()) return;
+  if (found == entries_.end()) return true;
   found->second.lookups -= std::min(found->second.lookups, lookups);
-  if (found->second.lookups == 0) entries_.erase(found);
+  if (found->second.lookups > 0) return false;
+  entries_.erase(found);
+  return true;
 }
 
 void KernelCache::on_lost_write(InodeId inode) {

@@ -21,7 +21,8 @@ class KernelCache {
   // Call these before the reply that carries the attributes.
   void on_lookup(const wire::InodeT& inode, TimePoint now);
   void on_attributes(const wire::InodeT& inode, TimePoint now);
-  void on_forget(InodeId inode, uint64_t lookups);
+  // Returns whether the kernel has let go of the inode.
+  bool on_forget(InodeId inode, uint64_t lookups);
   // The kernel holds bytes, and perhaps a length, that were never stored.
   void on_lost_write(InodeId inode);
 

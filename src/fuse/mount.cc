@@ -147,10 +147,13 @@ Result<> serve_mount(client::Client& client, const MountOptions& options,
       fuse_loop_cfg_create(), fuse_loop_cfg_destroy);
   fuse_loop_cfg_set_max_threads(threads.get(), max_threads);
   const int ending = stop_requests.serve(*session, *threads, [&mount] {
-    end_lock_waits(mount);  // Taking a lock can wait for the kernel, and that for a request.
+    // All these can wait for the kernel, and the kernel for a request.
+    end_lock_waits(mount);
+    mount.directory_places.stop();
     for (const InodeId inode : mappable_files(mount)) fetch_dirty_pages(mount, inode);
   });
   end_lock_waits(mount);
+  mount.directory_places.stop();
   Result<> closed = close_files(mount);
   fuse_session_unmount(session.get());
   if (ending < 0) return fail_system(-ending, "the mount failed");

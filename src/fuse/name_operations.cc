@@ -61,9 +61,13 @@ bool exists_by_cached_names(fuse_req_t request, Location name) {
 }
 
 void on_lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
-  Retries& retries = mount_of(request).retries;
+  Mount& mount = mount_of(request);
+  Retries& retries = mount.retries;
   const Location location{InodeId{parent}, name};
   Result<wire::InodeT> found = client_of(request).stat(caller_of(request), location, false);
+  if (found && found->kind == wire::FileKind::directory) {
+    mount.directory_places.make_way(*mount.session, found->id, location.at);
+  }
   if (!found) {
     if (found.error().code == ESTALE && !exists_by_cached_names(request, location)) {
       found.error().code = ENOENT;
@@ -79,7 +83,10 @@ void on_lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
 }
 
 void on_forget(fuse_req_t request, fuse_ino_t inode, uint64_t lookups) {
-  mount_of(request).kernel_cache.on_forget(InodeId{inode}, lookups);
+  Mount& mount = mount_of(request);
+  if (mount.kernel_cache.on_forget(InodeId{inode}, lookups)) {
+    mount.directory_places.on_forgotten(InodeId{inode});
+  }
   fuse_reply_none(request);
 }
 
@@ -161,7 +168,10 @@ Result<> rename_entry(fuse_req_t request, const Location& from, const Location& 
     return fail(EINVAL, "the flags {:#x} of a rename are not supported", flags);
   }
   Result<> renamed = mount.client.rename(caller_of(request), from, to, how);
-  if (renamed) mount.cached_names.on_renamed(from, to, how);
+  if (renamed) {
+    mount.cached_names.on_renamed(from, to, how);
+    mount.directory_places.on_renamed(from, to, how);
+  }
   const InodeId suspect = mount.cached_names.find(from.at, current_time()) ? from.at : to.at;
   return unless_removed(mount, raw(suspect), std::move(renamed));
 }

@@ -8,6 +8,7 @@
 #include "client/buffered_file.h"
 #include "client/client.h"
 #include "fuse/cached_names.h"
+#include "fuse/directory_places.h"
 #include "fuse/handle_table.h"
 #include "fuse/kernel_cache.h"
 #include "fuse/libfuse.h"
@@ -34,6 +35,7 @@ struct Mount {
   fuse_session* session = nullptr;
   KernelCache kernel_cache;
   CachedNames cached_names;
+  DirectoryPlaces directory_places;
   HandleTable<FileHandle> files;
   HandleTable<ListPositions> directories;
   std::atomic<size_t> reads_under_way = 0;

@@ -111,6 +111,16 @@ def test_only_one_of_two_mounts_succeeds_with_the_same_rename(a, b):
         assert errno_of(os.rename, b / name, b / f"{name}.claimed") == "ENOENT"
 
 
+def test_a_directory_that_another_mount_moved_can_be_moved_on_or_back(a, b):
+    for parent in "xyz":
+        (a / parent).mkdir()
+    for name, last in ("on", "z"), ("back", "x"):
+        (a / "x" / name / "inner").mkdir(parents=True)
+        (b / "x" / name).rename(b / "y" / name)
+        (a / "y" / name).rename(a / last / "arrived")
+        assert os.listdir(b / last / "arrived") == ["inner"]
+
+
 def test_descriptors_of_any_kind_outlive_their_names(a, b):
     (a / "folder").mkdir(0o700)
     os.mkfifo(a / "pipe", 0o600)

@@ -1,0 +1,73 @@
+#include "fuse/directory_places.h"
+
+namespace spate::fuse {
+namespace {
+
+// Dropping an entry takes its parent's lock, which the very call that is waiting may hold. Then the
+// drop comes between that call's failure and the kernel's retry.
+constexpr Duration max_wait_for_drop = 100ms;
+constexpr uint64_t max_waiting_drops = 1024;
+
+}  // namespace
+
+void DirectoryPlaces::make_way(fuse_session& session, InodeId directory, InodeId parent) {
+  std::unique_lock lock(mutex_);
+  const auto found = by_inode_.find(directory);
+  if (found == by_inode_.end() || found->second->first.first == parent) return;
+  if (stopped_ || drops_begun_ - drops_done_ == max_waiting_drops) return;
+  dropper_.post([this, &session, old = found->second->first] {
+    fuse_lowlevel_notify_inval_entry(&session, raw(old.first), old.second.c_str(),
+                                     old.second.size());
+    const std::lock_guard guard(mutex_);
+    ++drops_done_;
+    dropped_.notify_all();
+  });
+  remove(directory);
+  const uint64_t drop = ++drops_begun_;
+  dropped_.wait_for(lock, max_wait_for_drop, [&] { return drops_done_ >= drop; });
+}
+
+void DirectoryPlaces::stop() {
+  std::unique_lock lock(mutex_);
+  stopped_ = true;
+  dropped_.wait(lock, [this] { return drops_done_ == drops_begun_; });
+}
+
+void DirectoryPlaces::on_placed(InodeId directory, const client::Location& name) {
+  const std::lock_guard lock(mutex_);
+  remove(directory);
+  vacate(name);
+  place(directory, name);
+}
+
+void DirectoryPlaces::on_renamed(const client::Location& from, const client::Location& to,
+                                 client::Rename how) {
+  const std::lock_guard lock(mutex_);
+  const InodeId moved = vacate(from);
+  const InodeId displaced = vacate(to);
+  if (moved != InodeId::none) place(moved, to);
+  if (displaced != InodeId::none && how == client::Rename::exchange) place(displaced, from);
+}
+
+void DirectoryPlaces::on_forgotten(InodeId directory) {
+  const std::lock_guard lock(mutex_);
+  remove(directory);
+}
+
+void DirectoryPlaces::place(InodeId directory, const client::Location& name) {
+  by_inode_[directory] = by_name_.emplace(std::pair(name.at, name.path), directory).first;
+}
+
+void DirectoryPlaces::remove(InodeId directory) {
+  if (const auto known = by_inode_.extract(directory)) by_name_.erase(known.mapped());
+}
+
+// Returns the directory that was there, if any.
+InodeId DirectoryPlaces::vacate(const client::Location& name) {
+  const auto known = by_name_.extract(std::pair(name.at, name.path));
+  if (!known) return InodeId::none;
+  by_inode_.erase(known.mapped());
+  return known.mapped();
+}
+
+}  // namespace spate::fuse
