@@ -1,5 +1,6 @@
 """Unchanged programs, working across two mounts."""
 
+import fcntl
 import os
 import re
 import subprocess
@@ -184,13 +185,21 @@ def test_tar_unpacks_and_packs_a_tree_unchanged(a, b, source):
 
 def test_hdf5_files_pass_between_mounts_and_a_writer_shuts_readers_out(a, b):
     h5py = pytest.importorskip("h5py")
+
+    def open_when_free(path, mode):
+        """A mount hears of the last close, which frees the lock, only after it has returned."""
+        with open(path) as probe:
+            fcntl.flock(probe, fcntl.LOCK_EX)
+            fcntl.flock(probe, fcntl.LOCK_UN)
+        return h5py.File(path, mode)
+
     rows = [list(noise(1000, number)) for number in range(600)]
     with h5py.File(a / "data.h5", "w") as file:
         file.create_dataset("rows", data=rows[:300], maxshape=(None, 1000), compression="gzip")
         with pytest.raises(BlockingIOError):
             h5py.File(b / "data.h5", "r")
-    with h5py.File(b / "data.h5", "r+") as file:
+    with open_when_free(b / "data.h5", "r+") as file:
         file["rows"].resize(600, axis=0)
         file["rows"][300:] = rows[300:]
-    with h5py.File(a / "data.h5", "r") as file:
+    with open_when_free(a / "data.h5", "r") as file:
         assert file["rows"][:].tolist() == rows
