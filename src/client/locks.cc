@@ -14,7 +14,7 @@ using wire::LockMode;
 using wire::LockVerdict;
 
 // The kernel reports the last close of a handle only after close() has returned.
-constexpr Duration max_release_lag = 100ms;
+constexpr Duration max_release_lag = 1s;
 
 std::shared_ptr<wire::LockRequestT> make_lock_request(InodeId inode, LockFamily family,
                                                       wire::LockRanges ranges,

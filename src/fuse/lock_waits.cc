@@ -16,9 +16,10 @@ constexpr size_t max_lock_waiters = 16'384;
 constexpr Duration first_poll_interval = 2ms;
 constexpr Duration steady_poll_interval = 100ms;
 constexpr Duration max_poll_interval = 2s;
-// For a request that may not wait, behind a handle whose release may be on its way.
-constexpr Duration release_poll_interval = 10ms;
-constexpr Duration max_wait_for_release = 100ms;
+// For a request that may not wait, behind a handle whose release may be on its way. It goes on
+// until it has reached both, so that a slow machine gets as many looks as a fast one.
+constexpr Duration last_release_poll_interval = 32ms;
+constexpr Duration wait_for_release = 100ms;
 constexpr unsigned max_deadlock_length = 16;
 
 std::unexpected<Error> fail_as_ended() { return fail(ENOLCK, "the mount is ending"); }
@@ -29,6 +30,13 @@ bool may_free(const client::Locks& locks, client::Lock lock) {
   // A conversion that is refused gives up the old lock.
   if (lock.family == wire::LockFamily::flock) lock.range.mutate_mode(LockMode::none);
   return locks.would_weaken(lock, LockMode::none);
+}
+
+// Of a holder on another mount nothing is known. Most fcntl locks end before close() returns, and
+// databases try for them often, so only flock is given the benefit of the doubt.
+bool may_be_ending(const client::Locks& locks, const client::Lock& wanted,
+                   const client::Obstacle& obstacle) {
+  return obstacle.owner ? locks.may_be_closing(obstacle) : wanted.family == wire::LockFamily::flock;
 }
 
 struct flock to_flock(const client::Locks::Outcome& obstacle) {
@@ -150,8 +158,11 @@ void LockWaits::try_now(const WaiterPtr& waiter) {
   run_on_worker([this, waiter] {
     const bool frees = may_free(locks_, waiter->lock);
     const Outcome outcome = apply(waiter->lock);
+    // A refused fcntl request changes nothing. If it woke others, two could wake each other for
+    // ever.
+    const bool is_unchanged = outcome && *outcome && waiter->lock.family == wire::LockFamily::fcntl;
     const std::lock_guard guard(mutex_);
-    if (frees) wake_locked(waiter->lock.inode, waiter.get());
+    if (frees && !is_unchanged) wake_locked(waiter->lock.inode, waiter.get());
     on_tried(waiter, outcome);
   });
 }
@@ -161,18 +172,24 @@ void LockWaits::on_tried(const WaiterPtr& waiter, const Outcome& outcome) {
   if (!*outcome) return finish(waiter, {});
   if (ended_) return finish(waiter, fail_as_ended());
   if (!waiter->may_wait) {
-    const bool is_recent = timers_.now() - waiter->since < max_wait_for_release;
-    if (is_recent && waiter->woken) return try_now(waiter);
-    if (is_recent && locks_.may_be_closing(**outcome)) {
-      return rest(waiter, release_poll_interval, &LockWaits::try_now);
-    }
-    return finish(waiter, fail(EAGAIN, "the file is locked"));
+    const bool is_recent = timers_.now() - waiter->since < wait_for_release;
+    return is_recent && waiter->woken ? try_now(waiter) : wait_behind(waiter, **outcome);
   }
   if (waiter->interrupted) return finish(waiter, fail_as_interrupted());
   waiter->woken ? try_in_turn(waiter) : wait_behind(waiter, **outcome);
 }
 
 void LockWaits::wait_behind(const WaiterPtr& waiter, const client::Obstacle& obstacle) {
+  if (!waiter->may_wait) {
+    const bool has_waited = waiter->backoff == last_release_poll_interval &&
+                            timers_.now() - waiter->since >= wait_for_release;
+    if (has_waited || !may_be_ending(locks_, waiter->lock, obstacle)) {
+      return finish(waiter, fail(EAGAIN, "the file is locked"));
+    }
+    waiter->backoff =
+        std::clamp(2 * waiter->backoff, first_poll_interval, last_release_poll_interval);
+    return rest(waiter, waiter->backoff, &LockWaits::poll);
+  }
   if (obstacle.owner) {
     if (waiter->lock.family == wire::LockFamily::fcntl) {
       if (would_deadlock(waiter->lock.owner, *obstacle.owner)) {

@@ -234,26 +234,34 @@ def test_ranges_owners_and_closes_follow_the_manual(a, b):
         fcntl.flock(far, LOCK_EX | LOCK_NB)
 
 
-def cross_locks(path, number, barrier):
+def test_a_flock_that_ends_with_close_can_be_taken_at_once(a, b):
+    (a / "file").touch()
+    for mount in (a, a, b, b) * 60:
+        with opened(mount / "file") as file:
+            fcntl.flock(file, LOCK_EX | LOCK_NB)
+
+
+def cross_locks(path, number, barrier, mode):
     with opened(path) as file:
         fcntl.lockf(file, LOCK_EX, 1, number)
         barrier.wait(60)
         try:
-            fcntl.lockf(file, LOCK_EX, 1, 1 - number)
+            fcntl.lockf(file, mode, 2, 0)
         except OSError as error:
             os._exit(error.errno)
 
 
 def test_a_deadlock_within_a_mount_is_refused(a):
     (a / "file").touch()
-    barrier = FORK.Barrier(2)
-    with (
-        running(cross_locks, a / "file", 0, barrier) as first,
-        running(cross_locks, a / "file", 1, barrier) as second,
-    ):
-        first.join(60)
-        second.join(60)
-        assert {first.exitcode, second.exitcode} == {0, errno.EDEADLK}
+    for mode in (LOCK_EX, LOCK_SH):
+        barrier = FORK.Barrier(2)
+        with (
+            running(cross_locks, a / "file", 0, barrier, mode) as first,
+            running(cross_locks, a / "file", 1, barrier, mode) as second,
+        ):
+            first.join(60)
+            second.join(60)
+            assert {first.exitcode, second.exitcode} == {0, errno.EDEADLK}, mode
 
 
 def test_the_locks_of_a_killed_mount_are_freed(cluster, a):
