@@ -57,6 +57,14 @@ Result<Inode> Inodes::load_entry(std::string_view stored) {
   return *std::move(inode);
 }
 
+Result<Inode> Inodes::load_child(InodeId directory, const Entry& entry) {
+  Inode child = SPATE_TRY(load(entry));
+  if (is_directory(child) && child.parent != directory) {
+    return fail(EBADMSG, "an entry names directory {}, which lies elsewhere", raw(child.id));
+  }
+  return child;
+}
+
 Result<std::optional<Inode>> Inodes::look_up(InodeId directory, std::string_view name) {
   const auto stored =
       SPATE_TRY(transaction_.get(keys::entry(directory, name), kv::Read::serializable));

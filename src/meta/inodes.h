@@ -62,6 +62,9 @@ class Inodes {
   Result<std::vector<Entry>> entries(InodeId directory, std::string_view after, size_t limit);
   // EBADMSG if the entry or its inode is damaged or missing.
   Result<Inode> load(const Entry& entry) { return load_entry(entry.record); }
+  // The same, and EBADMSG for a subdirectory that gives another parent. For work that descends,
+  // which such an entry would lead into other people's files, or round a loop.
+  Result<Inode> load_child(InodeId directory, const Entry& entry);
   Result<bool> is_empty(InodeId directory);
   // Visits the directory and those above it, up to the root or to one that is detached.
   Result<> climb(Inode directory, const std::function<void(const Inode&)>& visit);

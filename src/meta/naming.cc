@@ -37,9 +37,10 @@ Result<> add_name(Trees& trees, const Inode& directory, std::string_view name, I
 
 Result<> drop_name(Trees& trees, InodeId directory, std::string_view name, Inode inode) {
   Inodes& inodes = trees.inodes();
+  const bool is_last = is_directory(inode) || inode.links == 1;
+  if (is_last) SPATE_TRY(trees.release(inode));
   inodes.remove_entry(directory, name, inode);
-  if (is_directory(inode) || inode.links == 1) {
-    SPATE_TRY(trees.release(inode));
+  if (is_last) {
     if (!is_file(inode)) {
       inodes.erase(inode);
       return {};

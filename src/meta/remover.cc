@@ -118,7 +118,7 @@ class RemovalBatch {
     for (const Entry& entry : entries) {
       ++visited;
       level_.after = entry.name;
-      const Result<Inode> child = inodes_.load(entry);
+      const Result<Inode> child = inodes_.load_child(directory.id, entry);
       if (!child) {
         if (!is_damage(child.error())) return fail(child.error());
         level_.may_keep_entries = true;
@@ -140,8 +140,15 @@ class RemovalBatch {
       level_.may_keep_entries = true;
       return {};
     }
-    ++outcome_.entries_removed;
-    return drop_name(trees_, directory.id, level_.after, child);
+    const Result<> dropped = drop_name(trees_, directory.id, level_.after, child);
+    if (dropped) {
+      ++outcome_.entries_removed;
+    } else if (is_damage(dropped.error())) {
+      level_.may_keep_entries = true;
+    } else {
+      return dropped;
+    }
+    return {};
   }
 
   // Looking would step over the tombstones of all that was removed, so it is avoided.

@@ -9,7 +9,7 @@ namespace {
 constexpr size_t queued_per_step = 64;
 
 Result<> adopt_entry(Trees& trees, const Inode& directory, const Entry& entry) {
-  Inode child = SPATE_TRY(trees.inodes().load(entry));
+  Inode child = SPATE_TRY(trees.inodes().load_child(directory.id, entry));
   if (SPATE_TRY(trees.adopt(directory, child))) trees.inodes().save(child);
   return {};
 }
@@ -19,11 +19,13 @@ Result<size_t> walk_directory(Trees& trees, const std::string& key, size_t limit
   kv::Transaction& transaction = trees.inodes().transaction();
   auto cursor = SPATE_TRY(read_record<wire::DirectoryCursorT>(transaction, key, "a walk's cursor"));
   if (!cursor) return 0;
-  const Inode directory = SPATE_TRY(trees.inodes().load(keys::inode_in(key)));
-  const auto entries = SPATE_TRY(trees.inodes().entries(directory.id, cursor->after, limit));
+  const InodeId id = keys::inode_in(key);
+  const std::optional<Inode> directory = SPATE_TRY(trees.inodes().find(id));
+  if (!directory) return fail(EBADMSG, "inode {} is queued for a walk, but is missing", raw(id));
+  const auto entries = SPATE_TRY(trees.inodes().entries(id, cursor->after, limit));
   size_t done = 0;
   for (const Entry& entry : entries) {
-    const Result<> adopted = adopt_entry(trees, directory, entry);
+    const Result<> adopted = adopt_entry(trees, *directory, entry);
     if (!adopted && adopted.error().code == postponed) break;
     // Damage is for fsck to report. It must not keep the rest from being counted.
     if (!adopted && !is_damage(adopted.error())) return fail(adopted.error());
@@ -89,7 +91,10 @@ Result<> TreeWalker::drop_ended_trees() {
       const InodeId tree = keys::inode_in(record.key);
       const std::string counter = keys::tree_inodes(tree);
       // The first look keeps a tree that is still in use from causing conflicts.
-      if (SPATE_TRY(read_counter(transaction, counter, kv::Read::snapshot)) != 0 ||
+      const Result<uint64_t> inodes = read_counter(transaction, counter, kv::Read::snapshot);
+      if (!inodes && is_damage(inodes.error())) continue;
+      if (!inodes) return fail(inodes.error());
+      if (*inodes != 0 ||
           SPATE_TRY(read_counter(transaction, counter, kv::Read::serializable)) != 0 ||
           !SPATE_TRY(transaction.get(record.key, kv::Read::serializable))) {
         continue;

@@ -117,7 +117,10 @@ Result<> Trees::cancel_walk(const Inode& inode) {
 // Saving a retagged directory conflicts with whatever is being put into it. So an entry either is
 // there for the walk to find, or comes later and takes the new tag itself.
 Result<> Trees::retag(Inode& inode, InodeId tree) {
-  const bool has_entries = is_directory(inode) && !SPATE_TRY(inodes_.is_empty(inode.id));
+  // Only emptiness needs a read that conflicts, which a busy directory would always lose.
+  const bool has_entries =
+      is_directory(inode) && (!SPATE_TRY(inodes_.entries(inode.id, "", 1)).empty() ||
+                              !SPATE_TRY(inodes_.is_empty(inode.id)));
   SPATE_TRY(transfer(usage_of(inode), inode.tree, tree));
   SPATE_TRY(cancel_walk(inode));
   if (has_entries) {

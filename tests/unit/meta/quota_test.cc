@@ -156,6 +156,17 @@ TEST_F(Quotas, NothingSlipsPastABatchOfTheWalk) {
   EXPECT_EQ(figures("a"), Figures(11, 4));
 }
 
+TEST_F(Quotas, SettingOneDoesNotConflictWithChangesToTheEntries) {
+  must(mkdir("a"));
+  must(create("a/z"));
+  store.writing_commits = 0;
+  store.before_next_commit = [&] { must(create("a/new")); };
+  must(set_quota("a", 1000));
+  EXPECT_EQ(store.writing_commits, 2);
+  finish_background_work();
+  EXPECT_EQ(figures("a"), Figures(0, 3));
+}
+
 TEST_F(Quotas, CreatesUnderALimitDoNotConflict) {
   must(mkdir("a"));
   must(set_quota("a", 1000, 1000));
