@@ -1,7 +1,11 @@
 #include "cli/places.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 
+#include <cerrno>
 #include <filesystem>
 
 #include "cli/output.h"
@@ -91,6 +95,7 @@ Result<ResolvedPlace> Places::resolve(const std::string& text, bool follow) {
     if (mount && lacks_key) return resolved;
     return fail(volume.error());
   }
+  if (mount && !SPATE_TRY(has_same_folder(**volume, *mount, text))) return resolved;
   resolved.place.volume = *volume;
   resolved.place.path = remote->path;
   return resolved;
@@ -104,6 +109,26 @@ Result<std::vector<ResolvedPlace>> Places::resolve_in_clusters(
     if (!places.back().in_cluster) return fail_outside_cluster(text);
   }
   return places;
+}
+
+// The kernel keeps the old name of a working directory or a bind mount that another client has
+// moved or removed. In the cluster, that name may be another directory's by now.
+Result<bool> Places::has_same_folder(Volume& volume, const VisibleMount& mount,
+                                     const std::string& text) const {
+  const std::filesystem::path named = text.substr(0, text.find_last_not_of('/') + 1);
+  const std::string folder = named.has_parent_path() ? named.parent_path().native() : ".";
+  struct statx seen{};
+  if (statx(AT_FDCWD, folder.c_str(), AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &seen) != 0) {
+    return false;
+  }
+  if (makedev(seen.stx_dev_major, seen.stx_dev_minor) != mount.device) return true;
+  if (const std::optional<MountedPath> mounted = find_mounted_path(mounts_, folder, true)) {
+    const Result<Attributes> found =
+        volume.stat({.volume = &volume, .path = mounted->path, .shown = text}, true);
+    if (!found && io::is_transient(found.error())) return fail(found.error());
+    if (!found || found->identity.inode == seen.stx_ino) return true;
+  }
+  return fail(ESTALE, "{}: the directory that holds it has been moved", text);
 }
 
 Result<Volume*> Places::connect(const std::string& cluster) {

@@ -67,6 +67,10 @@ class Places {
     std::unique_ptr<Volume> volume;
   };
 
+  // Whether the kernel and the cluster mean the same by the folder that holds `text`. False if the
+  // kernel cannot find it, and ESTALE if they differ.
+  Result<bool> has_same_folder(Volume& volume, const VisibleMount& mount,
+                               const std::string& text) const;
   Result<Volume*> connect(const std::string& cluster);
 
   const ClusterFlags flags_;
