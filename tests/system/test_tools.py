@@ -343,13 +343,13 @@ def test_an_ordinary_user_sets_the_layouts_of_their_own_and_no_quota(remote, mou
     assert as_user("quota", remote).stdout.endswith(b"  /\n")
 
 
-def test_rm_spares_the_directory_that_took_its_working_directorys_name(mounted, b):
+def test_rm_spares_the_directory_that_took_its_working_directorys_name(remote, mounted, b):
     there = b / mounted.name
     (there / "run/out").mkdir(parents=True)
     # The shell is in the old directory before the other mount replaces it.
     script = 'cd "$1/run" && mv "$2/run" "$2/old" && mkdir -p "$2/run/out" && exec "$0" rm -r out'
     run = subprocess.run(["sh", "-c", script, SPATE, mounted, there], capture_output=True)
-    assert (there / "run/out").is_dir()
+    assert spate("ls", f"{remote}/run").stdout == b"out\n"
     assert b"has been moved" in run.stderr
 
 
