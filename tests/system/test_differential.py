@@ -17,9 +17,9 @@ import stat
 import time
 
 import pytest
-import random_operations as operations
 from random_arguments import ROOT, SLOTS, Arguments
-from random_operations import OPERATIONS, View
+from random_file_operations import close, open_file
+from random_operations import OPERATIONS, View, whole_tree
 
 DEFAULT_PLAN = "1-8:6"
 SEEDS_AT_ONCE = 8
@@ -130,7 +130,7 @@ class Trial:
             self.step(mount, self.usable, slots, self.pick.user())
         for slot in sorted(slots):
             self.compare(mount, flush, slot)
-        self.compare(mount, operations.whole_tree)
+        self.compare(mount, whole_tree)
 
     def pass_a_file_around(self):
         """As root, whose writes leave the mode alone: only the data and the mtime change."""
@@ -140,10 +140,10 @@ class Trial:
         path = self.pick.choice(files)
         on_data = [each for each in self.usable if each.on_data]
         for mount in "ABABAB":
-            self.compare(mount, operations.open_file, SPARE_SLOT, path, self.pick.open_flags())
+            self.compare(mount, open_file, SPARE_SLOT, path, self.pick.open_flags())
             for _ in range(3):
                 self.step(mount, on_data, [SPARE_SLOT], ROOT)
-            self.compare(mount, operations.close, SPARE_SLOT)
+            self.compare(mount, close, SPARE_SLOT)
 
     def close(self):
         for pair in self.views.values():
@@ -161,7 +161,7 @@ def run_together(trials, turns):
     for trial in trials:
         with trial.turn():
             for mount in "AB":
-                trial.compare(mount, operations.whole_tree)
+                trial.compare(mount, whole_tree)
 
 
 def usable_operations(folder):
