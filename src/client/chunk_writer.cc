@@ -56,7 +56,7 @@ void ChunkWriter::send_to_head(Request request, Buffer payload, Retry retry, Cal
     if (!pause) return done(fail(pause.error()));
     scheduler_.post_after(*pause, [this, request = std::move(request), payload = std::move(payload),
                                    retry, done = std::move(done)]() mutable {
-      send_to_head(std::move(request), std::move(payload), retry, std::move(done));
+      resend(std::move(request), std::move(payload), retry, std::move(done));
     });
   };
   if (!head) return on_reply(fail(head.error()));
@@ -67,6 +67,27 @@ void ChunkWriter::send_to_head(Request request, Buffer payload, Retry retry, Cal
                   on_reply(std::move(reply));
                 });
   watch_for_failed_heads();
+}
+
+void ChunkWriter::resend(wire::CutRequestT request, Buffer payload, Retry retry, Callback<> done) {
+  send_to_head(std::move(request), std::move(payload), retry, std::move(done));
+}
+
+void ChunkWriter::resend(wire::WriteRequestT request, Buffer payload, Retry retry,
+                         Callback<> done) {
+  const ChunkWrite& write =
+      lines_.at({request.grant->inode, request.chain, request.index}).front().write;
+  Callback<> proceed = [this, request = std::move(request), payload = std::move(payload), retry,
+                        done = std::move(done)](Result<> allowed) mutable {
+    if (!allowed) return done(std::move(allowed));
+    send_to_head(std::move(request), std::move(payload), retry, std::move(done));
+  };
+  if (!write.before_resend) return proceed({});
+  write.before_resend([this, proceed = std::move(proceed)](Result<> allowed) mutable {
+    scheduler_.post([proceed = std::move(proceed), allowed = std::move(allowed)]() mutable {
+      proceed(std::move(allowed));
+    });
+  });
 }
 
 // A head that hangs or is cut off says nothing. The manager knows long before a timeout would tell.

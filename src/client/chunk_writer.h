@@ -21,6 +21,8 @@ struct ChunkWrite {
   Callback<Epoch> done;
   // In place of `data`: so many bytes become a hole.
   uint32_t punch_bytes = 0;
+  // If set, says on any thread whether the write may be sent again. Its lock may be gone by then.
+  std::function<void(Callback<>)> before_resend;
 };
 
 class ChunkWriter {
@@ -45,6 +47,8 @@ class ChunkWriter {
   void send_first(const wire::ChunkKey& key, GrantPtr grant);
   void watch_for_failed_heads();
   void finish_first(const wire::ChunkKey& key, Result<Epoch> result);
+  void resend(wire::WriteRequestT request, Buffer payload, Retry retry, Callback<> done);
+  void resend(wire::CutRequestT request, Buffer payload, Retry retry, Callback<> done);
   template <class Request>
   void send_to_head(Request request, Buffer payload, Retry retry, Callback<> done);
 

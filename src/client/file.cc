@@ -175,7 +175,8 @@ ChunkWrite File::change_at(uint64_t offset, Callback<Epoch> done) const {
   return {.key = {id_, chains_[raw(index) % chains_.size()], index},
           .offset = static_cast<uint32_t>(offset % chunk_bytes_),
           .authorize = std::move(authorize),
-          .done = std::move(done)};
+          .done = std::move(done),
+          .before_resend = std::bind_front(&Locks::when_safe_to_write, &context_.locks, id_)};
 }
 
 void File::store(uint64_t offset, Buffer data, Callback<Epoch> done) {

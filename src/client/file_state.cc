@@ -31,6 +31,10 @@ wire::InodeT FileState::inode_locked() const {
   inode.length = length_locked();
   const uint64_t unpublished_bytes = order_.begun_bytes() - published_.written_bytes;
   inode.allocated_bytes = std::min(inode.length, inode.allocated_bytes + unpublished_bytes);
+  // Not the time of each write: every new mtime makes the kernel drop the file's pages.
+  if (order_.issued() > published_.ticket) {
+    inode.mtime_ns = inode.ctime_ns = std::max(first_unpublished_ns_, inode.ctime_ns);
+  }
   return inode;
 }
 
@@ -166,6 +170,9 @@ void FileState::release_room() {
 
 FileState::Ticket FileState::begin_write() {
   const std::lock_guard lock(mutex_);
+  if (order_.issued() == published_.ticket) {
+    first_unpublished_ns_ = unix_nanoseconds(session_.scheduler().wall_time());
+  }
   return order_.begin();
 }
 

@@ -32,7 +32,7 @@ class FileState : public std::enable_shared_from_this<FileState> {
 
   FileState(Session& session, QuotaTrees& quota_trees, const wire::OpenReplyT& opened);
 
-  // With the length and the space that this client's own writes have given it.
+  // With the length, space and times that this client's own writes have given it.
   wire::InodeT inode() const;
   // Takes note of attributes from any reply, and returns them likewise.
   wire::InodeT observe(wire::InodeT inode);
@@ -109,6 +109,7 @@ class FileState : public std::enable_shared_from_this<FileState> {
   WriteOrder order_;
   uint64_t promised_length_ = 0;
   uint64_t punched_bytes_ = 0;
+  int64_t first_unpublished_ns_ = 0;
   Room room_;
   Mark published_;
   bool publishing_ = false;

@@ -20,8 +20,7 @@ Result<Duration> Retry::pause_after(const Error& failure, TimePoint now, Random&
 }
 
 Error for_application(Error error) {
-  for (const int code :
-       {EBADMSG, EKEYREJECTED, EMSGSIZE, ENODATA, ENOSYS, EPROTO, EPROTONOSUPPORT}) {
+  for (const int code : {EBADMSG, EKEYREJECTED, EMSGSIZE, ENOSYS, EPROTO, EPROTONOSUPPORT}) {
     if (error.code == code) error.code = EIO;
   }
   return error;

@@ -126,6 +126,15 @@ def test_random_writes_punches_and_growth_agree_with_a_model_on_both_mounts(clus
     cluster.check_replicas()
 
 
+def test_a_buffered_write_shows_at_once_in_the_space_and_the_time(a):
+    with opened(a / "file") as file:
+        os.utime(file.fileno(), (1, 1))
+        os.pwrite(file.fileno(), bytes(BLOCK), MIB)
+        seen = os.fstat(file.fileno())
+    assert seen.st_blocks * 512 == BLOCK
+    assert seen.st_mtime > 1
+
+
 def test_open_files_share_the_room_under_a_quota_and_outlive_a_refusal(cluster, a):
     (a / "top").mkdir()
     cluster.run("quota", a / "top", "--bytes=1M")

@@ -34,7 +34,8 @@ class MemoryChain final : public client::RoutingSource {
   ManualScheduler scheduler;
   ChainVersion chain_version{6};
   std::function<Fate(const Message&)> fate = [](const Message&) { return Fate::deliver; };
-  std::vector<Message> requests;  // Every one sent so far.
+  std::function<void(Callback<>)> before_resend;  // Of write().
+  std::vector<Message> requests;                  // Every one sent so far.
 
   using Members = std::vector<std::pair<size_t, wire::ReplicaState>>;
 
@@ -107,7 +108,8 @@ class MemoryChain final : public client::RoutingSource {
                       client::GrantPtr with = nullptr, size_t client = 0) {
     return begin<Epoch>([&](Callback<Epoch> done) {
       writers_[client].write({key(index), offset, Buffer::copy_of(bytes),
-                              authorizing(with ? with : grant()), std::move(done)});
+                              authorizing(with ? with : grant()), std::move(done), 0,
+                              before_resend});
     });
   }
 

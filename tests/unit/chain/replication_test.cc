@@ -217,6 +217,19 @@ TEST_F(Replication, ARequestForAnotherVersionOfTheChainIsRefused) {
   EXPECT_TRUE(fails_with(chain.await(chain.resend(stale)), EREMCHG, "version 7"));
 }
 
+TEST_F(Replication, AWriteIsNotSentAgainOnceItsLockIsLost) {
+  Result<> lock;
+  chain.before_resend = [&](Callback<> done) { done(lock); };
+  treat(head, Method::write, Leg::request, Fate::lose);
+  const auto write = chain.write(0, "too late");
+  chain.scheduler.advance(10s);
+  EXPECT_GT(count_requests(Method::write), 1);
+  lock = fail(EIO, "the lock is lost");
+  chain.release_held();
+  EXPECT_TRUE(fails_with(chain.await(write), EIO, "lock"));
+  expect_everywhere("");
+}
+
 TEST_F(Replication, ReadsAreBatchedAndSpreadOverAllReplicas) {
   finish(chain.write(0, std::string(mib, 'r')));
   std::vector<MemoryChain::Future<std::string>> reads(90);
