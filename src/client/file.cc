@@ -164,12 +164,16 @@ Result<> File::check_write(uint64_t offset, size_t size) const {
 
 ChunkWrite File::change_at(uint64_t offset, Callback<Epoch> done) const {
   const auto index = static_cast<ChunkIndex>(offset / chunk_bytes_);
+  // The locks are asked last, since the wait for a grant can outlast them.
   auto authorize = [&locks = context_.locks, id = id_, state = state_, index](
                        const GrantPtr& refused, Callback<GrantPtr> granted) {
-    locks.when_safe_to_write(
-        id, [state, index, refused, granted = std::move(granted)](Result<> safe) mutable {
-          if (!safe) return granted(fail(safe.error()));
-          state->authorize_write(index, refused, std::move(granted));
+    state->authorize_write(
+        index, refused, [&locks, id, granted = std::move(granted)](Result<GrantPtr> grant) mutable {
+          if (!grant) return granted(std::move(grant));
+          locks.when_safe_to_write(id,
+                                   [grant, granted = std::move(granted)](Result<> safe) mutable {
+                                     granted(safe ? grant : fail(safe.error()));
+                                   });
         });
   };
   return {.key = {id_, chains_[raw(index) % chains_.size()], index},
