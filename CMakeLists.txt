@@ -23,11 +23,12 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-# GCC 12 reports -Wrestrict inside std::string's own code, and designated initializers leave
-# fields to their defaults on purpose. In a unity build, GCC takes every source for a header, where
-# a field from an unnamed namespace would be a mistake.
+# Designated initializers leave fields to their defaults on purpose. GCC 12 reports -Wrestrict and
+# -Wmaybe-uninitialized inside std::string and std::expected; and in a unity build it takes every
+# source for a header, where a field from an unnamed namespace would be a mistake.
+set(gcc_quirks -Wno-restrict -Wno-maybe-uninitialized -Wno-subobject-linkage)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections
-                    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-subobject-linkage>"
+                    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:${gcc_quirks}>"
                     $<$<BOOL:${SPATE_WERROR}>:-Werror>)
 add_link_options(-Wl,--as-needed -Wl,--gc-sections)
 if(SPATE_SANITIZE)

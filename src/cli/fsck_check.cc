@@ -43,7 +43,7 @@ uint32_t length_of(const Row& row) {
   return length;
 }
 
-Finding about(Kind kind, const wire::ChunkKey& key, std::string_view text) {
+Finding finding_about(Kind kind, const wire::ChunkKey& key, std::string_view text) {
   return {.kind = kind,
           .inode = key.inode(),
           .text = fmt::format("chunk {} in chain {} {}", raw(key.index()), raw(key.chain()), text)};
@@ -55,7 +55,7 @@ std::optional<Finding> judge_place(const wire::ChunkKey& key, uint32_t length,
                                    const cluster::Routing& routing) {
   if (owner.damaged || owner.removal_pending) return std::nullopt;
   if (!owner.inode || owner.inode->kind != wire::FileKind::file) {
-    return about(Kind::leak, key, "belongs to no file, and is not queued for removal");
+    return finding_about(Kind::leak, key, "belongs to no file, and is not queued for removal");
   }
   const wire::InodeT& file = *owner.inode;
   // Either the layout is newer than the routing, or the metadata check will report it.
@@ -63,16 +63,19 @@ std::optional<Finding> judge_place(const wire::ChunkKey& key, uint32_t length,
   if (!chains) return std::nullopt;
   const size_t position = raw(key.index()) % chains->size();
   if ((*chains)[position] != key.chain()) {
-    return about(Kind::leak, key,
-                 fmt::format("is astray: the layout gives chain {}", raw((*chains)[position])));
+    return finding_about(
+        Kind::leak, key,
+        fmt::format("is astray: the layout gives chain {}", raw((*chains)[position])));
   }
   if (position >= file.write_reach) {
-    return about(Kind::leak, key, "is on a chain that the file is not known to have reached");
+    return finding_about(Kind::leak, key,
+                         "is on a chain that the file is not known to have reached");
   }
   const uint64_t end = uint64_t{raw(key.index())} * file.layout.chunk_bytes() + length;
   if (end <= file.length || file.cutting || file.links == 0) return std::nullopt;
-  return about(Kind::past_length, key,
-               "has bytes past the file's length, from a writer that crashed or is still at work");
+  return finding_about(
+      Kind::past_length, key,
+      "has bytes past the file's length, from a writer that crashed or is still at work");
 }
 
 // What the checks of all the chains share.
@@ -152,7 +155,8 @@ class ChainCheck {
     for (const auto& [key, row] : page.rows) {
       if (request.inodes[owner] != raw(key.inode())) ++owner;
       if (!is_settled(row)) continue;
-      if (!agrees(row)) suspicions.push_back({key, about(Kind::disagreement, key, describe(row))});
+      if (!agrees(row))
+        suspicions.push_back({key, finding_about(Kind::disagreement, key, describe(row))});
       if (auto finding =
               judge_place(key, length_of(row), *owners->inodes[owner], shared_.routing)) {
         suspicions.push_back({key, *std::move(finding)});
@@ -224,16 +228,17 @@ class ChainCheck {
         const uint32_t node = raw(replicas_.members()[copies[i].member].node);
         if (outcomes[i]) {
           if (!outcomes[i]->repaired) continue;
-          shared_.report.add(about(Kind::repaired, key,
-                                   fmt::format("was damaged on node {}, and is repaired", node)));
+          shared_.report.add(finding_about(
+              Kind::repaired, key, fmt::format("was damaged on node {}, and is repaired", node)));
         } else if (const Error& error = outcomes[i].error(); Replicas::is_no_answer(error)) {
           answered = false;
         } else if (!is_last_try) {
           failed.push_back(copies[i]);
         } else if (error.code != ENOENT) {
-          shared_.report.add(about(Kind::damage, key,
-                                   fmt::format("is unreadable on node {}, and was not repaired: {}",
-                                               node, error.message)));
+          shared_.report.add(
+              finding_about(Kind::damage, key,
+                            fmt::format("is unreadable on node {}, and was not repaired: {}", node,
+                                        error.message)));
         }
       }
       if (!answered) return fail(EAGAIN, "a replica did not answer");

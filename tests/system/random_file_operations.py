@@ -9,9 +9,8 @@ import os
 import stat
 import struct
 
-from random_operations import call_libc, operation
-
 from cluster import noise
+from random_operations import call_libc, operation
 
 KEEP_SIZE, PUNCH_HOLE = 1, 2
 FLOCK = struct.Struct("hhqqi4x")

@@ -10,9 +10,8 @@ import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
-from random_arguments import PAST_S
-
 from cluster import digest, noise
+from random_arguments import PAST_S
 
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 AT_FDCWD = -100

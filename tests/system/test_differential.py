@@ -17,6 +17,7 @@ import stat
 import time
 
 import pytest
+
 from random_arguments import ROOT, SLOTS, Arguments
 from random_file_operations import close, open_file
 from random_operations import OPERATIONS, View, whole_tree
