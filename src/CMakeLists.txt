@@ -10,6 +10,8 @@ endfunction()
 spate_library(base fmt::fmt Threads::Threads)
 target_include_directories(spate_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(spate_base PRIVATE spdlog::spdlog PkgConfig::isal)
+# The simulator links its own in its place.
+set_source_files_properties(base/check.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 spate_library(wire spate_base)
 file(GLOB schemas CONFIGURE_DEPENDS wire/*.fbs)
