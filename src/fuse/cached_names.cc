@@ -2,10 +2,10 @@
 
 namespace spate::fuse {
 
-bool CachedNames::admit(InodeId inode, const client::Location& name, TimePoint now) {
+bool CachedNames::admit(const wire::InodeT& inode, const client::Location& name, TimePoint now) {
   const std::lock_guard lock(mutex_);
   expire(now);
-  if (const auto found = by_inode_.find(inode); found != by_inode_.end()) {
+  if (const auto found = by_inode_.find(inode.id); found != by_inode_.end()) {
     if (found->second->name != name) {
       unlist(name);
       return false;
@@ -14,8 +14,9 @@ bool CachedNames::admit(InodeId inode, const client::Location& name, TimePoint n
   }
   unlist(name);
   if (records_.size() == max_names) return false;
-  const auto record = records_.insert(records_.end(), {inode, name, now + lifetime});
-  by_inode_.emplace(inode, record);
+  const auto record =
+      records_.insert(records_.end(), {inode.id, name, now + lifetime, inode.ctime_ns});
+  by_inode_.emplace(inode.id, record);
   list(record);
   return true;
 }
@@ -26,6 +27,15 @@ std::optional<client::Location> CachedNames::find(InodeId inode, TimePoint now) 
   const auto found = by_inode_.find(inode);
   if (found == by_inode_.end()) return std::nullopt;
   return found->second->name;
+}
+
+bool CachedNames::may_have_moved(const wire::InodeT& inode, const client::Location& name,
+                                 TimePoint now) {
+  const std::lock_guard lock(mutex_);
+  expire(now);
+  const auto found = by_inode_.find(inode.id);
+  return found != by_inode_.end() && found->second->name != name &&
+         found->second->ctime_ns != inode.ctime_ns;
 }
 
 void CachedNames::on_removed(const client::Location& name) {

@@ -22,8 +22,11 @@ class CachedNames {
   static constexpr size_t max_names = size_t{1} << 17;
 
   // Whether the kernel may cache this name of the inode. Call it before the reply that carries it.
-  bool admit(InodeId inode, const client::Location& name, TimePoint now);
+  bool admit(const wire::InodeT& inode, const client::Location& name, TimePoint now);
   std::optional<client::Location> find(InodeId inode, TimePoint now);
+  // Whether the inode, just found under `name`, may have been renamed from the name that is cached.
+  // A rename sets the ctime, so without a new one these are two links.
+  bool may_have_moved(const wire::InodeT& inode, const client::Location& name, TimePoint now);
 
   // The kernel updates its cache after the changes that it asks for itself.
   void on_removed(const client::Location& name);
@@ -34,6 +37,7 @@ class CachedNames {
     InodeId inode;
     client::Location name;
     TimePoint expires;
+    int64_t ctime_ns;
   };
   using Records = std::list<Record>;  // In order of expiry.
   using Key = std::pair<InodeId, std::string_view>;

@@ -39,11 +39,13 @@ bool is_renaming(pid_t thread) {
 }
 
 // After another client's rename(a, b), a rename(a, b) here would find the file under both names,
-// the first from the cache, and the kernel would report success without asking.
-bool would_rename_to_itself(fuse_req_t request, const Location& name, InodeId found) {
+// the first from the cache, and the kernel would report success without asking. Only a rename may
+// be sent back for that: the kernel would not retry a mkdir() or a link().
+bool would_rename_to_itself(fuse_req_t request, const Location& name, const wire::InodeT& found) {
   Mount& mount = mount_of(request);
-  const std::optional<Location> cached = mount.cached_names.find(found, current_time());
-  return cached && *cached != name && mount.may_inspect_callers && is_renaming(thread_of(request));
+  return mount.may_inspect_callers &&
+         mount.cached_names.may_have_moved(found, name, current_time()) &&
+         is_renaming(thread_of(request));
 }
 
 // For a name in a directory that is gone: whether the cached names that led there now lead to one
@@ -73,7 +75,7 @@ void on_lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
       found.error().code = ENOENT;
     }
     retries.on_failed_lookup(thread_of(request));
-  } else if (would_rename_to_itself(request, location, found->id) &&
+  } else if (would_rename_to_itself(request, location, *found) &&
              retries.try_expect_lookup(thread_of(request))) {
     return reply_error(request, {ESTALE});
   } else {

@@ -75,7 +75,7 @@ fuse_entry_param hand_out(Mount& mount, const client::Location& name, const wire
   const TimePoint now = current_time();
   mount.kernel_cache.on_lookup(inode, now);
   if (inode.kind == wire::FileKind::directory) mount.directory_places.on_placed(inode.id, name);
-  const bool cached = mount.cached_names.admit(inode.id, name, now);
+  const bool cached = mount.cached_names.admit(inode, name, now);
   return {.ino = raw(inode.id),
           .attr = to_stat(inode),
           .attr_timeout = cache_seconds,

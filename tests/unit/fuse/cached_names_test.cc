@@ -7,7 +7,14 @@ namespace {
 
 class NamesInTheKernel : public ::testing::Test {
  protected:
-  NamesInTheKernel() { EXPECT_TRUE(names.admit(first, x, start)); }
+  NamesInTheKernel() { EXPECT_TRUE(names.admit(file(first), x, start)); }
+
+  static wire::InodeT file(InodeId id, int64_t ctime_ns = 1) {
+    wire::InodeT inode;
+    inode.id = id;
+    inode.ctime_ns = ctime_ns;
+    return inode;
+  }
 
   const InodeId first{8};
   const InodeId second{9};
@@ -18,21 +25,21 @@ class NamesInTheKernel : public ::testing::Test {
 };
 
 TEST_F(NamesInTheKernel, AreOneForEachInodeUntilThatOneExpires) {
-  EXPECT_FALSE(names.admit(first, y, start + 1s));
-  EXPECT_TRUE(names.admit(first, x, start + 1s));
+  EXPECT_FALSE(names.admit(file(first), y, start + 1s));
+  EXPECT_TRUE(names.admit(file(first), x, start + 1s));
   EXPECT_EQ(names.find(first, start + CachedNames::lifetime), x);
-  EXPECT_TRUE(names.admit(first, y, start + 1s + CachedNames::lifetime));
+  EXPECT_TRUE(names.admit(file(first), y, start + 1s + CachedNames::lifetime));
 }
 
 TEST_F(NamesInTheKernel, StayForCallsUnderWayWhenTheNameComesToMeanAnotherInode) {
-  EXPECT_TRUE(names.admit(second, x, start));
+  EXPECT_TRUE(names.admit(file(second), x, start));
   names.on_renamed(x, y, client::Rename::replace);
   EXPECT_EQ(names.find(first, start), x);
   EXPECT_EQ(names.find(second, start), y);
 }
 
 TEST_F(NamesInTheKernel, FollowTheMountsOwnChanges) {
-  EXPECT_TRUE(names.admit(second, y, start));
+  EXPECT_TRUE(names.admit(file(second), y, start));
   names.on_renamed(x, y, client::Rename::exchange);
   EXPECT_EQ(names.find(first, start), y);
   EXPECT_EQ(names.find(second, start), x);
@@ -40,11 +47,18 @@ TEST_F(NamesInTheKernel, FollowTheMountsOwnChanges) {
   EXPECT_EQ(names.find(first, start), std::nullopt);
 }
 
+TEST_F(NamesInTheKernel, TellASecondLinkFromARename) {
+  EXPECT_FALSE(names.may_have_moved(file(first), y, start));
+  EXPECT_FALSE(names.may_have_moved(file(first, 2), x, start));
+  EXPECT_TRUE(names.may_have_moved(file(first, 2), y, start));
+  EXPECT_FALSE(names.may_have_moved(file(first, 2), y, start + CachedNames::lifetime));
+}
+
 TEST_F(NamesInTheKernel, AreBounded) {
   size_t admitted = 1;
-  while (names.admit(InodeId{100 + admitted}, x, start)) ++admitted;
+  while (names.admit(file(InodeId{100 + admitted}), x, start)) ++admitted;
   EXPECT_EQ(admitted, CachedNames::max_names);
-  EXPECT_TRUE(names.admit(second, y, start + CachedNames::lifetime));
+  EXPECT_TRUE(names.admit(file(second), y, start + CachedNames::lifetime));
 }
 
 }  // namespace
