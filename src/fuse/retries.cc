@@ -25,8 +25,7 @@ bool Retries::take(pid_t thread, InodeId inode) {
 
 bool Retries::try_expect_lookup(pid_t thread) {
   const std::lock_guard lock(mutex_);
-  const auto retry = expected_.find(thread);
-  if (retry != expected_.end() && retry->second.looking_up) return false;
+  if (expected_.contains(thread)) return false;
   put(thread, {});
   return true;
 }
@@ -34,7 +33,7 @@ bool Retries::try_expect_lookup(pid_t thread) {
 void Retries::on_lookup(pid_t thread, const wire::InodeT& found) {
   const std::lock_guard lock(mutex_);
   const auto retry = expected_.find(thread);
-  if (retry == expected_.end() || !retry->second.looking_up) return;
+  if (retry == expected_.end()) return;
   InodeId& latest =
       found.kind == wire::FileKind::directory ? retry->second.directory : retry->second.other;
   if (latest != InodeId::none) latest = found.id;
@@ -42,8 +41,7 @@ void Retries::on_lookup(pid_t thread, const wire::InodeT& found) {
 
 void Retries::on_failed_lookup(pid_t thread) {
   const std::lock_guard lock(mutex_);
-  const auto retry = expected_.find(thread);
-  if (retry != expected_.end()) retry->second.looking_up = false;
+  expected_.erase(thread);
 }
 
 }  // namespace spate::fuse

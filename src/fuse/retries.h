@@ -31,7 +31,6 @@ class Retries {
   struct Retry {
     InodeId directory = InodeId::none;
     InodeId other = InodeId::none;
-    bool looking_up = true;
   };
 
   void put(pid_t thread, Retry retry);
