@@ -58,6 +58,9 @@ Result<FilePtr> open_inode(fuse_req_t request, InodeId inode, const client::Open
   if (!file) return file.error().code == EIO ? file : send_back(request, inode);
   const wire::InodeT opened = (*file)->inode();
   if (opened.id != inode || opened.links == 0) return send_back(request, inode);
+  // sendfile(), copy_file_range() and page faults stop at the length that the kernel has, even if
+  // it has been discarded. The retry's look-up brings the new one.
+  if (access.read && mount.kernel_cache.has_grown(opened)) return send_back(request, inode);
   return file;
 }
 

@@ -88,6 +88,12 @@ void KernelCache::on_pages_discarded(InodeId inode, uint64_t data_version) {
   }
 }
 
+bool KernelCache::has_grown(const wire::InodeT& file) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(file.id);
+  return found != entries_.end() && found->second.attributes.length_or_device < file.length;
+}
+
 std::optional<wire::InodeT> KernelCache::as_removed(InodeId inode) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(inode);

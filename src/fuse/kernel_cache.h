@@ -32,6 +32,9 @@ class KernelCache {
   void on_attributes_discarded(InodeId inode, uint64_t data_version);
   void on_pages_discarded(InodeId inode, uint64_t data_version);
 
+  // Whether the file is longer than the kernel was last told.
+  bool has_grown(const wire::InodeT& file);
+
   // The last attributes of an inode that no longer exists.
   std::optional<wire::InodeT> as_removed(InodeId inode);
   // Nothing unless it was learned after `since`.

@@ -150,6 +150,20 @@ def test_a_reader_of_a_growing_file_sees_only_a_true_prefix(a, b):
         writer.result()
 
 
+def test_sendfile_after_an_open_reaches_the_end_of_a_file_that_another_mount_grew(a, b, tmp_path):
+    (a / "log").write_bytes(b"first")
+    assert (b / "log").read_bytes() == b"first"
+    (b / "log").stat()
+    (a / "log").write_bytes(b"first, second")
+    source = os.open(b / "log", os.O_RDONLY)  # open() would fetch the length with an fstat().
+    try:
+        with open(tmp_path / "copy", "wb") as copy:
+            os.sendfile(copy.fileno(), source, 0, MIB)
+    finally:
+        os.close(source)
+    assert (tmp_path / "copy").read_bytes() == b"first, second"
+
+
 def test_a_sync_shows_what_another_mount_has_synced(a, b):
     (a / "file").write_bytes(b"old")
     with open(a / "file", "r+b", buffering=0) as writer, open(b / "file", "rb", 0) as reader:
