@@ -25,7 +25,7 @@ void BufferedFile::read(uint64_t offset, size_t size, Callback<Pieces> done) {
 }
 
 Result<> BufferedFile::write(std::optional<uint64_t> offset, std::span<const std::byte> bytes) {
-  return file_->write_behind().write(offset, bytes, failures_at_open_);
+  return file_->write_behind().write(offset, bytes, failures_at_open_, permit_);
 }
 
 Result<> BufferedFile::flush() {

@@ -18,6 +18,8 @@ class BufferedFile {
   BufferedFile(std::shared_ptr<File> file, bool read_ahead);
 
   File& file() const { return *file_; }
+  // Only before the first change.
+  void set_permit(Permit permit) { permit_ = std::move(permit); }
 
   void read(uint64_t offset, size_t size, Callback<Pieces> done);
 
@@ -38,6 +40,7 @@ class BufferedFile {
   const std::shared_ptr<File> file_;
   const std::shared_ptr<ReadAhead> read_ahead_;
   const uint64_t failures_at_open_;
+  Permit permit_ = [] { return Result<>(); };
 
   // What the last seeks learned, for the next ones.
   struct Seeking {

@@ -2,6 +2,7 @@
 // the client's threads, or inside the call if there is nothing to wait for; they must not block.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -18,6 +19,10 @@ struct ChunkWrite;
 struct Context;
 class FileState;
 class WriteBehind;
+
+// Whether a change may still begin, asked once it has nothing more to wait for. It must neither
+// block nor call the file.
+using Permit = std::function<Result<>()>;
 
 class File : public std::enable_shared_from_this<File> {
  public:

@@ -46,6 +46,12 @@ Result<> Locks::check(Guard& guard, InodeId inode, LockHandle handle) {
   return {};
 }
 
+Result<> Locks::check_not_lost(InodeId inode, LockHandle handle) const {
+  const std::lock_guard guard(mutex_);
+  if (lost_handles_.contains(handle)) return fail_as_lost(inode);
+  return {};
+}
+
 void Locks::when_safe_to_write(InodeId inode, Callback<> done) {
   Guard guard(mutex_);
   const bool is_lost = dropping_.contains(inode);

@@ -52,6 +52,9 @@ class Locks {
   // call.
   void when_safe_to_write(InodeId inode, Callback<> done);
 
+  // As check(), but never waits. Once it fails, the file's writes so far are or have been dropped.
+  Result<> check_not_lost(InodeId inode, LockHandle handle) const;
+
   // To be called after every attempt to renew the lease.
   void on_renewal(std::optional<LeaseTerm> term);
   // `listener` hears of each file whose locks are lost. It must neither block nor call back in.

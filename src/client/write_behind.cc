@@ -20,14 +20,14 @@ constexpr Duration publish_delay = 1s;
 }  // namespace
 
 Result<> WriteBehind::write(std::optional<uint64_t> offset, std::span<const std::byte> bytes,
-                            uint64_t known_failures) {
+                            uint64_t known_failures, const Permit& permit) {
   const std::lock_guard writer(writer_mutex_);
   SPATE_TRY(failure_since(known_failures));
   const uint64_t position = offset ? *offset : file_.state().view_for_reading().length;
   SPATE_TRY(file_.check_write(position, bytes.size()));
   if (bytes.empty()) return {};
   SPATE_TRY(claim_room(position + bytes.size()));
-  Result<> taken = take(position, bytes, known_failures);
+  Result<> taken = take(position, bytes, known_failures, permit);
   file_.state().release_room();
   return taken;
 }
@@ -41,10 +41,10 @@ Result<> WriteBehind::claim_room(uint64_t end) {
 }
 
 Result<> WriteBehind::take(uint64_t offset, std::span<const std::byte> bytes,
-                           uint64_t known_failures) {
+                           uint64_t known_failures, const Permit& permit) {
   while (!bytes.empty()) {
-    size_t taken = add_to_filling(offset, bytes);
-    if (taken == 0) taken = SPATE_TRY(start_segment(offset, bytes, known_failures));
+    size_t taken = SPATE_TRY(add_to_filling(offset, bytes, permit));
+    if (taken == 0) taken = SPATE_TRY(start_segment(offset, bytes, known_failures, permit));
     bytes = bytes.subspan(taken);
     offset += taken;
     last_end_ = offset;
@@ -53,7 +53,8 @@ Result<> WriteBehind::take(uint64_t offset, std::span<const std::byte> bytes,
 }
 
 // Returns how many of the bytes the chunk's buffer took. One that can take none is sent.
-size_t WriteBehind::add_to_filling(uint64_t offset, std::span<const std::byte> bytes) {
+Result<size_t> WriteBehind::add_to_filling(uint64_t offset, std::span<const std::byte> bytes,
+                                           const Permit& permit) {
   const std::lock_guard lock(mutex_);
   const auto found = filling_.find(offset / file_.chunk_bytes());
   if (found == filling_.end()) return 0;
@@ -62,6 +63,7 @@ size_t WriteBehind::add_to_filling(uint64_t offset, std::span<const std::byte> b
     send_filling(found);
     return 0;
   }
+  SPATE_TRY(permit());
   const size_t start = offset - segment.offset;
   const size_t taken = std::min(bytes.size(), segment.memory.size() - start);
   std::memcpy(segment.memory.data() + start, bytes.data(), taken);
@@ -75,7 +77,7 @@ size_t WriteBehind::add_to_filling(uint64_t offset, std::span<const std::byte> b
 }
 
 Result<size_t> WriteBehind::start_segment(uint64_t offset, std::span<const std::byte> bytes,
-                                          uint64_t known_failures) {
+                                          uint64_t known_failures, const Permit& permit) {
   const size_t boundary = std::min<size_t>(file_.chunk_bytes(), max_segment_bytes);
   size_t capacity = boundary - offset % boundary;
   if (offset == 0 || offset != last_end_) {
@@ -92,6 +94,7 @@ Result<size_t> WriteBehind::start_segment(uint64_t offset, std::span<const std::
   lock.lock();
   // After a failure during the wait, these bytes would extend the length over the lost ones.
   if (failure_count_ != known_failures) return fail(last_failure_);
+  SPATE_TRY(permit());
   segment.ticket = file_.state().begin_write();
   file_.state().count_blocks(segment.ticket, blocks_touched(offset, taken));
   file_.state().promise_length(offset + taken);

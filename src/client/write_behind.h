@@ -7,11 +7,10 @@
 #include <optional>
 #include <span>
 
+#include "client/file.h"
 #include "client/file_state.h"
 
 namespace spate::client {
-
-class File;
 
 class WriteBehind {
  public:
@@ -19,8 +18,9 @@ class WriteBehind {
 
   // Copies the bytes, waiting for memory if need be. Without an offset they go at the file's end.
   // Stops with the error of any failure past the count `known_failures`. EDQUOT writes nothing.
+  // Bytes that `permit` lets in are covered by any send_all() that begins after its answer.
   Result<> write(std::optional<uint64_t> offset, std::span<const std::byte> bytes,
-                 uint64_t known_failures);
+                 uint64_t known_failures, const Permit& permit);
 
   // Sends the buffers still being filled, and returns a ticket that covers every write so far.
   FileState::Ticket send_all();
@@ -44,10 +44,12 @@ class WriteBehind {
   using Segments = std::map<uint64_t, Segment>;  // By chunk.
 
   Result<> claim_room(uint64_t end);
-  Result<> take(uint64_t offset, std::span<const std::byte> bytes, uint64_t known_failures);
-  size_t add_to_filling(uint64_t offset, std::span<const std::byte> bytes);
+  Result<> take(uint64_t offset, std::span<const std::byte> bytes, uint64_t known_failures,
+                const Permit& permit);
+  Result<size_t> add_to_filling(uint64_t offset, std::span<const std::byte> bytes,
+                                const Permit& permit);
   Result<size_t> start_segment(uint64_t offset, std::span<const std::byte> bytes,
-                               uint64_t known_failures);
+                               uint64_t known_failures, const Permit& permit);
   void send_filling(Segments::iterator segment);
   void send_all_locked();
   void send(Segment segment);

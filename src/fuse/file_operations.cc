@@ -27,6 +27,9 @@ void add_handle(Mount& mount, FilePtr file, const wire::InodeT& inode, fuse_file
                 client::BufferedFile(std::move(file), (info.flags & O_DIRECT) == 0), inode.id,
                 access.write, appending, /*synchronous=*/(info.flags & O_DSYNC) != 0,
                 /*mappable=*/access.read && access.write && !appending));
+  // A change can pass check_locks(), and then wait for longer than the lease lasts.
+  handle.file.set_permit(std::bind_front(&client::Locks::check_not_lost, &mount.client.locks(),
+                                         inode.id, client::LockHandle{info.fh}));
   info.direct_io = appending;
 
   const KernelCache::Staleness stale = mount.kernel_cache.on_open(inode);

@@ -157,6 +157,8 @@ TEST_F(Locking, AnExpiredLeaseFailsOldWritesAndHandlesButNoNewOnes) {
   EXPECT_TRUE(testing::fails_with(written.value(), EIO, "lost"));
   EXPECT_TRUE(testing::fails_with(locks.check(file, LockHandle{1}), EIO, "lost"));
   EXPECT_TRUE(testing::fails_with(locks.set(lock_of(1, Mode::shared)), EIO, "lost"));
+  EXPECT_TRUE(testing::fails_with(locks.check_not_lost(file, LockHandle{1}), EIO, "lost"));
+  EXPECT_TRUE(locks.check_not_lost(file, LockHandle{2}));
 
   EXPECT_TRUE(takes(lock_of(2, Mode::exclusive)));
   begin_write();
