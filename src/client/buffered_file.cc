@@ -49,7 +49,8 @@ Result<> BufferedFile::punch_hole(uint64_t offset, uint64_t size) {
   if (size == 0 || offset >= limit) return {};
   SPATE_TRY(flush());
   SPATE_TRY(file_->revalidate());
-  const Result<> punched = punch_range(*file_, {offset, offset + std::min(size, limit - offset)});
+  const Result<> punched =
+      punch_range(*file_, {offset, offset + std::min(size, limit - offset)}, permit_);
   const Result<> published = file_->flush();
   return punched ? published : punched;
 }

@@ -76,15 +76,20 @@ Result<Punches> plan_punches(const File& file, DataMap& map, Range& rest) {
   }
 }
 
-Result<> punch_counting(File& file, Range rest, uint64_t& freed_bytes) {
+Result<> send_punches(File& file, const std::vector<Range>& ranges) {
+  SPATE_TRY(wait_for_each<Epoch>(ranges.size(), [&](size_t i, auto done) {
+    const Range& range = ranges[i];
+    file.punch(range.offset, static_cast<uint32_t>(range.end - range.offset), std::move(done));
+  }));
+  return {};
+}
+
+Result<> punch_counting(File& file, Range rest, const Permit& permit, uint64_t& freed_bytes) {
   DataMap map = map_of(file, rest.end);
   while (true) {
     const Punches punches = SPATE_TRY(plan_punches(file, map, rest));
     if (punches.ranges.empty()) return {};
-    SPATE_TRY(wait_for_each<Epoch>(punches.ranges.size(), [&](size_t i, auto done) {
-      const Range& range = punches.ranges[i];
-      file.punch(range.offset, static_cast<uint32_t>(range.end - range.offset), std::move(done));
-    }));
+    SPATE_TRY(punch_chunks(file, punches.ranges, permit));
     freed_bytes += punches.freed_bytes;
   }
 }
@@ -98,9 +103,17 @@ DataMap map_of(File& file, uint64_t end) {
   return {stripe, end, std::bind_front(ask_chains, std::ref(file))};
 }
 
-Result<> punch_range(File& file, Range range) {
+Result<> punch_chunks(File& file, const std::vector<Range>& ranges, const Permit& permit) {
+  const FileState::Ticket ticket = file.state().begin_write();
+  Result<> punched = permit();
+  if (punched) punched = send_punches(file, ranges);
+  file.state().finish_write(ticket, {});
+  return punched;
+}
+
+Result<> punch_range(File& file, Range range, const Permit& permit) {
   uint64_t freed_bytes = 0;
-  Result<> punched = punch_counting(file, range, freed_bytes);
+  Result<> punched = punch_counting(file, range, permit, freed_bytes);
   file.state().note_punch(freed_bytes);
   return punched;
 }

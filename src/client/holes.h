@@ -12,6 +12,10 @@ DataMap map_of(File& file, uint64_t end);
 
 // Visits only the chunks that have data in the range. Whatever the outcome, the next publish tells
 // of the change.
-Result<> punch_range(File& file, DataMap::Range range);
+Result<> punch_range(File& file, DataMap::Range range, const Permit& permit);
+
+// One round of that, each range within a chunk. It counts as an unfinished write from before
+// `permit` is asked, so that the loss of a lock drops it with the buffered ones.
+Result<> punch_chunks(File& file, const std::vector<DataMap::Range>& ranges, const Permit& permit);
 
 }  // namespace spate::client

@@ -1,6 +1,7 @@
 #include "client/buffered_file.h"
 #include "client/context.h"
 #include "client/file_state.h"
+#include "client/holes.h"
 #include "support/results.h"
 
 namespace spate::client {
@@ -46,6 +47,18 @@ TEST_F(Permits, AWriteThatLostItsLockDoesNotJoinTheBufferOfAnotherOpening) {
   EXPECT_TRUE(sound.write(0, bytes));
   EXPECT_TRUE(testing::fails_with(lost.write(bytes.size(), bytes), EIO, "lost"));
   EXPECT_EQ(file->inode().length, bytes.size());
+}
+
+TEST_F(Permits, TheDroppingOfAFilesWritesWaitsForItsPunches) {
+  bool dropped = false;
+  const Permit lose_lock = [&]() -> Result<> {
+    file->state().when_published(file->state().last_ticket(),
+                                 [&](const Result<>&) { dropped = true; });
+    EXPECT_FALSE(dropped);
+    return fail(EIO, "lost");
+  };
+  EXPECT_TRUE(testing::fails_with(punch_chunks(*file, {{0, 100}}, lose_lock), EIO, "lost"));
+  EXPECT_TRUE(dropped);
 }
 
 }  // namespace
