@@ -25,7 +25,7 @@ void BufferedFile::read(uint64_t offset, size_t size, Callback<Pieces> done) {
 }
 
 Result<> BufferedFile::write(std::optional<uint64_t> offset, std::span<const std::byte> bytes) {
-  return file_->write_behind().write(offset, bytes, failures_at_open_);
+  return file_->write_behind().write(offset, bytes, failures_at_open_, permit_);
 }
 
 Result<> BufferedFile::flush() {
@@ -49,7 +49,8 @@ Result<> BufferedFile::punch_hole(uint64_t offset, uint64_t size) {
   if (size == 0 || offset >= limit) return {};
   SPATE_TRY(flush());
   SPATE_TRY(file_->revalidate());
-  const Result<> punched = punch_range(*file_, {offset, offset + std::min(size, limit - offset)});
+  const Result<> punched =
+      punch_range(*file_, {offset, offset + std::min(size, limit - offset)}, permit_);
   const Result<> published = file_->flush();
   return punched ? published : punched;
 }
