@@ -57,8 +57,8 @@ Result<wire::UsageReplyT> await_count(const ClusterFile& file, const std::string
 
 Result<wire::UsageReplyT> set_limits(const ClusterFile& file, const QuotaFlags& flags) {
   wire::SetQuotaRequestT limits;
-  if (flags.max_bytes) limits.max_bytes = *flags.max_bytes;
-  if (flags.max_inodes) limits.max_inodes = *flags.max_inodes;
+  limits.max_bytes = flags.max_bytes;
+  limits.max_inodes = flags.max_inodes;
   SPATE_TRY(
       about(flags.path, file.client->set_quota(file.caller, file.location(), std::move(limits))));
   return await_count(file, flags.path);

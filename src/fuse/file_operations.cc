@@ -10,6 +10,9 @@ namespace {
 
 using FilePtr = std::shared_ptr<client::File>;
 
+// Each is a name that other clients made and removed again during one call.
+constexpr int max_lost_races = 64;
+
 client::OpenOptions access_of(const fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
   return {.read = access != O_WRONLY, .write = access != O_RDONLY};
@@ -86,30 +89,43 @@ wire::CallerT unchecked_caller_of(fuse_req_t request) {
   return caller;
 }
 
+// Another client may have made the name since the kernel found it absent, and the kernel has then
+// checked nothing about that file. Anything but a regular file goes back to it: whether a symlink
+// may be followed is its decision.
+Result<FilePtr> create_or_open(fuse_req_t request, const client::Location& location, mode_t mode,
+                               const fuse_file_info& info) {
+  Mount& mount = mount_of(request);
+  client::Client& client = mount.client;
+  client::OpenOptions creating = access_of(info);
+  creating.create = true;
+  creating.exclusive = true;
+  creating.mode = mode & ALLPERMS;
+  client::OpenOptions opening = access_of(info);
+  opening.truncate = (info.flags & O_TRUNC) != 0;
+
+  for (int races = 0; races < max_lost_races; ++races) {
+    Result<FilePtr> file = unless_removed(mount, raw(location.at),
+                                          client.open(caller_of(request), location, creating));
+    if (file || file.error().code != EEXIST || (info.flags & O_EXCL) != 0) return file;
+    const Result<wire::InodeT> found = client.stat(caller_of(request), location, false);
+    if (!found && found.error().code == ENOENT) continue;
+    if (!found) return fail(found.error());
+    if (found->kind != wire::FileKind::file) break;
+    return client.open(unchecked_caller_of(request), {found->id}, opening);
+  }
+  return fail({ESTALE});
+}
+
 void on_create(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
                fuse_file_info* info) {
   Mount& mount = mount_of(request);
-  client::OpenOptions options = access_of(*info);
-  options.create = true;
-  options.exclusive = true;
-  options.mode = mode & ALLPERMS;
   const client::Location location{InodeId{parent}, name};
-  Result<FilePtr> file =
-      unless_removed(mount, parent, mount.client.open(caller_of(request), location, options));
+  const Result<FilePtr> file = create_or_open(request, location, mode, *info);
   mount.retries.take(thread_of(request), InodeId::none);
-
-  // Another client made the name first. The kernel has checked nothing about that file.
-  const bool lost_race = !file && file.error().code == EEXIST && (info->flags & O_EXCL) == 0;
-  if (lost_race) {
-    options.exclusive = false;
-    options.truncate = (info->flags & O_TRUNC) != 0;
-    file = mount.client.open(unchecked_caller_of(request), location, options);
-  }
   if (!file) return reply_error(request, file.error());
 
   const wire::InodeT inode = (*file)->inode();
-  fuse_entry_param entry = hand_out(mount, location, inode);
-  if (lost_race) entry.entry_timeout = 0;  // The name may be a symlink to it.
+  const fuse_entry_param entry = hand_out(mount, location, inode);
   add_handle(mount, *file, inode, *info);
   if (fuse_reply_create(request, &entry, info) != 0) {
     mount.files.take(*info);

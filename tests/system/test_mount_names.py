@@ -3,6 +3,7 @@
 import os
 import socket
 import stat
+import threading
 from itertools import islice
 
 from cluster import wait_until
@@ -104,6 +105,29 @@ def test_names_that_another_mount_just_changed_give_no_wrong_answers(a, b):
 
 
 @needs_root
+def test_an_open_that_races_another_mount_for_a_name_gets_what_won(cluster, a, b):
+    names = [str(number) for number in range(400)]
+    together = threading.Barrier(2, timeout=60)
+    (b / "target").touch()
+
+    def rival():
+        for number, name in enumerate(names):
+            together.wait()
+            if number % 2:
+                (b / name).touch()
+            else:
+                errno_of(os.symlink, "target", b / name)
+
+    rivalry = cluster.in_background(rival)
+    opened = []
+    for name in names:
+        together.wait()
+        with open(a / name, "a") as file:
+            opened.append(os.fstat(file.fileno()).st_ino)
+    rivalry.result()
+    assert opened == [(b / name).stat().st_ino for name in names]
+
+
 def test_only_one_of_two_mounts_succeeds_with_the_same_rename(a, b):
     for name, make in ("file", os.mknod), ("folder", os.mkdir):
         make(b / name)
