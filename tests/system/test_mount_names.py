@@ -4,6 +4,7 @@ import os
 import socket
 import stat
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from cluster import wait_until
@@ -105,7 +106,7 @@ def test_names_that_another_mount_just_changed_give_no_wrong_answers(a, b):
 
 
 @needs_root
-def test_an_open_that_races_another_mount_for_a_name_gets_what_won(cluster, a, b):
+def test_an_open_that_races_another_mount_for_a_name_gets_what_won(a, b):
     names = [str(number) for number in range(400)]
     together = threading.Barrier(2, timeout=60)
     (b / "target").touch()
@@ -118,13 +119,14 @@ def test_an_open_that_races_another_mount_for_a_name_gets_what_won(cluster, a, b
             else:
                 errno_of(os.symlink, "target", b / name)
 
-    rivalry = cluster.in_background(rival)
     opened = []
-    for name in names:
-        together.wait()
-        with open(a / name, "a") as file:
-            opened.append(os.fstat(file.fileno()).st_ino)
-    rivalry.result()
+    with ThreadPoolExecutor(1) as pool:
+        rivalry = pool.submit(rival)
+        for name in names:
+            together.wait()
+            with open(a / name, "a") as file:
+                opened.append(os.fstat(file.fileno()).st_ino)
+        rivalry.result()
     assert opened == [(b / name).stat().st_ino for name in names]
 
 
