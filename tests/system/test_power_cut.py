@@ -70,13 +70,14 @@ def test_all_that_was_acknowledged_survives_a_power_cut(volume, new_cluster, scr
     cluster = new_cluster()
     cluster.data = volume.point / "data"
     cluster.up()
-    unsynced = volume.point / "unsynced"
 
     for turn in range(3):
         pids = cluster.pids()
         with Load(cluster.a) as load:
             load.advance()
             change_a_tree(cluster.a / f"tree-{turn}")
+            # A new file, since ext4 starts to flush one that was truncated when it is closed.
+            unsynced = volume.point / f"unsynced-{turn}"
             unsynced.write_bytes(noise(MIB, turn))
             volume.cut_power()
             for pid in pids:

@@ -19,6 +19,7 @@ class MappedFile : public ::testing::Test {
     return {{mib, width, reach}, end, [this](const std::vector<DataMap::Question>& questions) {
               ++rounds;
               std::vector<wire::MapReplyT> pages;
+              pages.reserve(questions.size());
               for (const DataMap::Question& question : questions) pages.push_back(answer(question));
               return pages;
             }};

@@ -149,6 +149,7 @@ TEST_F(Healing, AnOldHeartbeatChangesNothing) {
   nodes[0].running = true;
   run(1s);
   std::vector<wire::HeartbeatRequestT> old;
+  old.reserve(nodes.size());
   for (ModelNode& node : nodes) old.push_back(report(node));
   old[1].disks[0]->fault = "long since mended";
   settle();

@@ -177,7 +177,9 @@ class ModelCluster : public ::testing::Test {
     const auto member = std::ranges::find(chain.members, disk.id, &wire::ChainMember::disk);
     if (member == chain.members.end()) {
       const auto copy = disk.chains.find(chain.id);
-      if (copy != disk.chains.end() && (copy->second /= 4) < mib) disk.chains.erase(copy);
+      if (copy == disk.chains.end()) return;
+      copy->second /= 4;
+      if (copy->second < mib) disk.chains.erase(copy);
       return;
     }
     if (member->state() == offline || !disk.fault.empty()) return;
