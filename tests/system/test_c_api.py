@@ -31,7 +31,9 @@ Attributes = struct(size=c_size_t, inode=c_uint64, length=c_uint64, mode=c_uint3
 
 # A sanitizer's runtime must be in a process from its start, so these tests then run in another.
 PRELOADED = "SPATE_TEST_PRELOADED"
-NEEDS_PRELOAD = sanitizers.runtime() and PRELOADED not in os.environ
+NEEDS_PRELOAD = PRELOADED not in os.environ and sanitizers.runtime()
+if PRELOADED in os.environ:
+    del os.environ["LD_PRELOAD"]  # The system's programs have no use for it, and some crash on it.
 
 if NEEDS_PRELOAD:
 
@@ -45,8 +47,6 @@ if NEEDS_PRELOAD:
 def api():
     if NEEDS_PRELOAD:
         pytest.skip("it runs in a process that has the sanitizer's runtime")
-    if PRELOADED in os.environ:
-        del os.environ["LD_PRELOAD"]  # The system's programs have no use for it.
     library = ctypes.CDLL(BUILD / "libspate.so")
     library.spate_last_error.restype = c_char_p
     for function in (library.spate_pread, library.spate_pwrite):
