@@ -1,5 +1,6 @@
 #include "sim/verdict.h"
 
+#include <sys/time.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -13,16 +14,18 @@ namespace {
 // Made beforehand, since a signal handler may not format.
 std::string blame;
 
-void on_signal(int number) { fail_seed(number == SIGALRM ? "it hangs" : "it crashed"); }
+void on_signal(int number) { fail_seed(number == SIGVTALRM ? "it hangs" : "it crashed"); }
 
 }  // namespace
 
 void watch_seed(uint64_t seed, unsigned limit_s) {
   blame = fmt::format("seed {} failed: ", seed);
-  for (const int number : {SIGALRM, SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV}) {
+  for (const int number : {SIGVTALRM, SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV}) {
     std::signal(number, on_signal);
   }
-  alarm(limit_s);
+  // In CPU time, so that a run may be suspended. Nothing simulated ever blocks.
+  const itimerval limit{.it_value = {.tv_sec = limit_s}};
+  setitimer(ITIMER_VIRTUAL, &limit, nullptr);
 }
 
 void fail_seed(std::string_view reason) {
