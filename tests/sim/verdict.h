@@ -9,7 +9,7 @@
 
 namespace spate::sim {
 
-// Blames `seed` for whatever goes wrong from now on, such as running for `limit_s` of real time.
+// Blames `seed` for whatever goes wrong from now on, such as running for `limit_s` of CPU time.
 void watch_seed(uint64_t seed, unsigned limit_s);
 
 [[noreturn]] void fail_seed(std::string_view reason);
