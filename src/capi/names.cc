@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 
 #include "capi/handles.h"
-#include "capi/posix_mode.h"
+#include "client/posix_mode.h"
 
 struct spate_directory {
   spate::capi::Hold<spate_client> client;
@@ -28,7 +28,7 @@ Result<> fill_attributes(const wire::InodeT& inode, spate_attributes* attributes
   const spate_attributes ours{.size = attributes->size,
                               .inode = raw(inode.id),
                               .length = inode.length,
-                              .mode = posix_mode(inode),
+                              .mode = client::posix_mode(inode),
                               .links = inode.links,
                               .uid = inode.uid,
                               .gid = inode.gid,

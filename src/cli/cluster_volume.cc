@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "capi/posix_mode.h"
 #include "cli/cluster_file.h"
 #include "cli/tree_survey.h"
 #include "cli/volume.h"
 #include "client/buffered_file.h"
 #include "client/client.h"
+#include "client/posix_mode.h"
 
 namespace spate::cli {
 namespace {
@@ -121,7 +121,7 @@ class ClusterVolume final : public Volume {
 
   Result<> make_special(const Place& place, const Attributes& model) override {
     const auto& kinds = wire::EnumValuesFileKind();
-    const auto* kind = std::ranges::find(kinds, model.type(), capi::posix_type);
+    const auto* kind = std::ranges::find(kinds, model.type(), client::posix_type);
     if (kind == std::end(kinds)) return fail_system(EINVAL, place.shown);
     SPATE_TRY(about(place.shown, client_.make_special(caller_, locate(place), *kind,
                                                       S_IRUSR | S_IWUSR, model.device)));
@@ -159,7 +159,7 @@ class ClusterVolume final : public Volume {
  private:
   Attributes describe(const wire::InodeT& inode) const {
     return {.identity = {true, device_, raw(inode.id), inode.ctime_ns},
-            .mode = capi::posix_mode(inode),
+            .mode = client::posix_mode(inode),
             .links = inode.links,
             .uid = inode.uid,
             .gid = inode.gid,

@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/log.h"
+#include "client/posix_mode.h"
 
 namespace spate::fuse {
 namespace {
@@ -10,26 +11,6 @@ timespec to_timespec(int64_t nanoseconds) {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(Duration(nanoseconds));
   const int64_t rest = nanoseconds % std::nano::den;
   return {seconds.count(), rest < 0 ? rest + std::nano::den : rest};
-}
-
-mode_t type_of(wire::FileKind kind) {
-  switch (kind) {
-    case wire::FileKind::directory:
-      return S_IFDIR;
-    case wire::FileKind::symlink:
-      return S_IFLNK;
-    case wire::FileKind::fifo:
-      return S_IFIFO;
-    case wire::FileKind::socket:
-      return S_IFSOCK;
-    case wire::FileKind::character_device:
-      return S_IFCHR;
-    case wire::FileKind::block_device:
-      return S_IFBLK;
-    case wire::FileKind::file:
-      break;
-  }
-  return S_IFREG;
 }
 
 }  // namespace
@@ -52,7 +33,7 @@ wire::CallerT caller_of(fuse_req_t request) {
 struct stat to_stat(const wire::InodeT& inode) {
   struct stat status{};
   status.st_ino = raw(inode.id);
-  status.st_mode = type_of(inode.kind) | inode.mode;
+  status.st_mode = client::posix_mode(inode);
   status.st_nlink = inode.links;
   status.st_uid = inode.uid;
   status.st_gid = inode.gid;

@@ -5,7 +5,7 @@
 
 #include "wire/meta.h"
 
-namespace spate::capi {
+namespace spate::client {
 
 // The S_IFMT bits of st_mode.
 constexpr uint32_t posix_type(wire::FileKind kind) {
@@ -32,4 +32,4 @@ inline uint32_t posix_mode(const wire::InodeT& inode) {
   return posix_type(inode.kind) | inode.mode;
 }
 
-}  // namespace spate::capi
+}  // namespace spate::client
