@@ -2,13 +2,18 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <latch>
+
 #include "base/text.h"
 #include "client/context.h"
 #include "client/file_state.h"
-#include "cluster/stripe.h"
+#include "client/opening.h"
 
 namespace spate::client {
 namespace {
+
+constexpr size_t max_opens_at_once = 16 * wire::max_lookups;
 
 template <class Request>
 Request request_for(const wire::CallerT& caller, Location location, Request request = {}) {
@@ -62,25 +67,24 @@ struct Client::Parts : Context {
     return file ? file->flush() : Result<>();
   }
 
-  Result<std::vector<ChainId>> stripe_of(const wire::Layout& layout) {
-    Result<std::vector<ChainId>> chains = cluster::stripe_chains(layout, *session.routing());
-    if (!chains && chains.error().code == EREMCHG) {
-      SPATE_TRY(session.fetch_routing());
-      chains = cluster::stripe_chains(layout, *session.routing());
-    }
-    if (!chains) return fail(EIO, "{}", chains.error().message);
-    return chains;
-  }
-
-  Result<std::shared_ptr<File>> open(wire::OpenRequestT request) {
-    const wire::OpenReplyT reply =
+  Result<std::shared_ptr<File>> open_to_change(wire::OpenRequestT request) {
+    wire::OpenReplyT reply =
         SPATE_TRY(request.create || request.truncate ? session.change(request)
                                                      : session.call_and_wait(request));
-    std::vector<ChainId> chains = SPATE_TRY(stripe_of(reply.inode->layout));
-    std::shared_ptr<File> file = SPATE_TRY(files.find_or_add(
-        reply.inode->id, [&] { return std::make_shared<File>(*this, reply, std::move(chains)); }));
-    file->state().observe(reply);
-    return file;
+    return wait_for<std::shared_ptr<File>>(
+        [&](auto done) { adopt(*this, std::move(reply), std::move(done)); });
+  }
+
+  // Asks the meta servers.
+  void look_up(Lookups::Kind kind, const wire::CallerT& caller, Location location,
+               Callback<wire::OpenReplyT> done) {
+    Lookups::Question question{kind, caller, location.at, location.path};
+    lookups.ask(std::move(question),
+                [this, caller, location = std::move(location),
+                 done = std::move(done)](Result<wire::OpenReplyT> found) mutable {
+                  if (found) sealed.notice(caller, location, *found->inode);
+                  done(std::move(found));
+                });
   }
 
   template <class Request>
@@ -107,13 +111,25 @@ Client::Client(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Client::~Client() = default;
 
 Result<wire::InodeT> Client::stat(const wire::CallerT& caller, Location location, bool follow) {
-  auto request = request_for<wire::StatRequestT>(caller, std::move(location));
-  request.follow = follow;
-  return parts_->as_seen_here(std::move(*SPATE_TRY(parts_->session.call_and_wait(request)).inode));
+  return wait_for<wire::InodeT>(
+      [&](auto done) { stat(caller, std::move(location), follow, std::move(done)); });
+}
+
+void Client::stat(const wire::CallerT& caller, Location location, bool follow,
+                  Callback<wire::InodeT> done) {
+  if (auto answer = parts_->sealed.stat(caller, location, follow)) return done(*std::move(answer));
+  parts_->look_up(follow ? Lookups::Kind::stat : Lookups::Kind::lstat, caller, std::move(location),
+                  [this, done = std::move(done)](Result<wire::OpenReplyT> found) mutable {
+                    if (!found) return done(fail(std::move(found).error()));
+                    done(parts_->as_seen_here(std::move(*found->inode)));
+                  });
 }
 
 Result<wire::ListReplyT> Client::list(const wire::CallerT& caller, InodeId directory,
-                                      std::string after, uint32_t limit) {
+                                      std::string after, uint32_t limit, SealId seal) {
+  if (auto page = parts_->sealed.list(caller, {.at = directory, .seal = seal}, after, limit)) {
+    return *std::move(page);
+  }
   wire::ListRequestT request;
   request.caller = std::make_unique<wire::CallerT>(caller);
   request.directory = directory;
@@ -248,9 +264,15 @@ Result<wire::UsageReplyT> Client::usage(const wire::CallerT& caller, Location lo
 std::shared_ptr<File> Client::find_open(InodeId inode) const { return parts_->files.find(inode); }
 
 Locks& Client::locks() { return parts_->locks; }
+SealedTrees& Client::sealed_trees() { return parts_->sealed; }
+Context& Client::context() { return *parts_; }
 
 Result<std::shared_ptr<File>> Client::open(const wire::CallerT& caller, Location location,
                                            OpenOptions options) {
+  if (options.read && !options.write && !options.create && !options.truncate) {
+    return wait_for<std::shared_ptr<File>>(
+        [&](auto done) { open_to_read(caller, std::move(location), std::move(done)); });
+  }
   if (options.truncate) SPATE_TRY(parts_->flush_if_open(location));
   auto request = request_for<wire::OpenRequestT>(caller, std::move(location));
   request.read = options.read;
@@ -260,9 +282,50 @@ Result<std::shared_ptr<File>> Client::open(const wire::CallerT& caller, Location
   request.truncate = options.truncate;
   request.mode = options.mode;
   const uint64_t ticket = parts_->session.begin_open();
-  Result<std::shared_ptr<File>> file = parts_->open(std::move(request));
+  Result<std::shared_ptr<File>> file = parts_->open_to_change(std::move(request));
   parts_->session.end_open(ticket);
   return file;
+}
+
+void Client::open_to_read(const wire::CallerT& caller, Location location,
+                          Callback<std::shared_ptr<File>> done) {
+  Callback<wire::OpenReplyT> finish = [this, ticket = parts_->session.begin_open(),
+                                       done = std::move(done)](auto opened) mutable {
+    auto end = [this, ticket, done = std::move(done)](Result<std::shared_ptr<File>> file) mutable {
+      parts_->session.end_open(ticket);
+      done(std::move(file));
+    };
+    if (!opened) return end(fail(std::move(opened).error()));
+    adopt(*parts_, *std::move(opened), std::move(end));
+  };
+  if (auto opened = parts_->sealed.open(caller, location)) return finish(*std::move(opened));
+  parts_->look_up(Lookups::Kind::open, caller, std::move(location), std::move(finish));
+}
+
+std::vector<Result<std::shared_ptr<File>>> Client::open_many(const wire::CallerT& caller,
+                                                             std::vector<Location> locations) {
+  std::vector<Result<std::shared_ptr<File>>> files(locations.size());
+  const auto gave_up = [](const auto& file) { return !file && file.error().code == EIO; };
+  // The first round is one request, since its reply may show that the rest need none.
+  size_t round_size = wire::max_lookups;
+  for (size_t first = 0; first < files.size(); round_size = max_opens_at_once) {
+    const std::span round =
+        std::span(files).subspan(first, std::min(round_size, files.size() - first));
+    const auto pending = std::make_shared<std::latch>(round.size());
+    for (auto& file : round) {
+      open_to_read(caller, std::move(locations[first++]), [pending, &file](auto opened) {
+        file = std::move(opened);
+        pending->count_down();
+      });
+    }
+    pending->wait();
+    // Each further round would wait out the deadline again.
+    if (std::ranges::all_of(round, gave_up)) {
+      std::ranges::fill(std::span(files).subspan(first), round.back());
+      break;
+    }
+  }
+  return files;
 }
 
 void Client::read_many(std::vector<FileRead> reads) {

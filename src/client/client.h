@@ -1,5 +1,7 @@
 // The client library's front door, under the mount, the C API and the commands. Thread-safe.
-// Calls without a callback block, and must not be made from a callback.
+// Calls without a callback block. So may those on a Location that have one, while a sealed tree's
+// manifest is fetched. Neither kind may be made from a callback, which runs on one of the client's
+// threads or inside its call.
 #pragma once
 
 #include <memory>
@@ -7,19 +9,12 @@
 #include <vector>
 
 #include "client/file.h"
+#include "client/location.h"
 #include "client/options.h"
 #include "wire/cluster.h"
 #include "wire/meta.h"
 
 namespace spate::client {
-
-// A file by a path from a directory. An empty path means `at` itself.
-struct Location {
-  InodeId at = InodeId::root;
-  std::string path;
-
-  bool operator==(const Location&) const = default;
-};
 
 struct OpenOptions {
   bool read = false;
@@ -46,7 +41,9 @@ struct FileRead {
   Callback<size_t> done;
 };
 
+struct Context;
 class Locks;
+class SealedTrees;
 
 // This process's user and groups.
 wire::CallerT this_process();
@@ -60,9 +57,12 @@ class Client {
 
   // The inodes that these return include this client's own unflushed writes.
   Result<wire::InodeT> stat(const wire::CallerT& caller, Location location, bool follow);
-  // One page of a directory: the entries after the name `after`, up to `limit` if not zero.
+  void stat(const wire::CallerT& caller, Location location, bool follow,
+            Callback<wire::InodeT> done);
+  // One page of a directory: the entries after the name `after`, up to `limit` if not zero. `seal`
+  // is as in Location.
   Result<wire::ListReplyT> list(const wire::CallerT& caller, InodeId directory, std::string after,
-                                uint32_t limit = 0);
+                                uint32_t limit = 0, SealId seal = SealId::none);
   // `changes` gives the attributes to set, and `follow`; its other fields are filled in here.
   Result<wire::InodeT> change(const wire::CallerT& caller, Location location,
                               wire::ChangeRequestT changes);
@@ -102,16 +102,25 @@ class Client {
   // caller must itself keep to the access that it asked for.
   Result<std::shared_ptr<File>> open(const wire::CallerT& caller, Location location,
                                      OpenOptions options);
+  void open_to_read(const wire::CallerT& caller, Location location,
+                    Callback<std::shared_ptr<File>> done);
+  // Opens them all to read, in few requests, and gives the outcomes in order.
+  std::vector<Result<std::shared_ptr<File>>> open_many(const wire::CallerT& caller,
+                                                       std::vector<Location> locations);
 
   // Null if the inode is not open here.
   std::shared_ptr<File> find_open(InodeId inode) const;
   Locks& locks();
+  SealedTrees& sealed_trees();
 
   // File::read() for many ranges of any files, sent as one batch to each storage node.
   void read_many(std::vector<FileRead> reads);
 
   Result<wire::StatusReplyT> status();
   Result<> change_node(const wire::NodeRequestT& request);
+
+  // For this folder.
+  Context& context();
 
  private:
   struct Parts;

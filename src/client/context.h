@@ -3,7 +3,9 @@
 
 #include "client/data_path.h"
 #include "client/locks.h"
+#include "client/lookups.h"
 #include "client/memory_budget.h"
+#include "client/sealed_trees.h"
 #include "client/session.h"
 
 namespace spate::client {
@@ -14,7 +16,9 @@ struct Context {
         session(options, key, files, [this](auto term) { locks.on_renewal(term); }),
         data(options, key, session.id(), session),
         lock_link(session, files),
-        locks(lock_link, options.deadline) {}
+        locks(lock_link, options.deadline),
+        lookups(session.scheduler(), Lookups::through(session)),
+        sealed(*this, options) {}
 
   // Each side's threads post to the other's, so all stop before either goes.
   ~Context() {
@@ -28,6 +32,8 @@ struct Context {
   DataPath data;
   SessionLockLink lock_link;
   Locks locks;
+  Lookups lookups;
+  SealedTrees sealed;
 };
 
 }  // namespace spate::client

@@ -23,6 +23,8 @@ struct Options {
   size_t memory_bytes = 256 * mib;
   // Zero picks a number from the count of cores.
   unsigned io_threads = 0;
+  // Whether to share the pages of sealed trees' manifests with this user's other processes.
+  bool share_manifests = true;
 };
 
 // Where `spate up` keeps a cluster unless told otherwise: $XDG_DATA_HOME/spate, or else

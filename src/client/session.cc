@@ -175,8 +175,18 @@ void Session::refresh_routing() {
 }
 
 Result<> Session::fetch_routing() {
-  install(SPATE_TRY(call_and_wait(routing_request(), io::Lane::control)));
-  return {};
+  return wait_for([this](Callback<> done) { fetch_routing(std::move(done)); });
+}
+
+void Session::fetch_routing(Callback<> done) {
+  call(
+      routing_request(),
+      [this, done = std::move(done)](Result<wire::RoutingReplyT> reply) mutable {
+        if (!reply) return done(fail(reply.error()));
+        install(*std::move(reply));
+        done({});
+      },
+      io::Lane::control);
 }
 
 wire::LeaseRequestT Session::lease_request() {

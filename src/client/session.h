@@ -40,8 +40,9 @@ class Session final : public RoutingSource {
 
   cluster::RoutingPtr routing() const override;
   void refresh_routing() override;
-  // Returns once the routing is as new as the manager's was at the call.
+  // Ends once the routing is as new as the manager's was at the call.
   Result<> fetch_routing();
+  void fetch_routing(Callback<> done);
 
   template <class Request>
   void call(const Request& request, Callback<wire::ReplyTo<Request>> done,

@@ -155,6 +155,29 @@ Result<wire::ReplyTo<Request>> FileSystem::serve(const Request& request) {
   return fail_about(subject_of(request), reply.error());
 }
 
+Result<wire::LookupsReplyT> FileSystem::serve(const wire::LookupsRequestT& request) {
+  wire::LookupsReplyT reply;
+  for (const auto& lookup : request.lookups) {
+    wire::LookupOutcomeT& outcome = *reply.outcomes.emplace_back(new wire::LookupOutcomeT);
+    Result<wire::OpenReplyT> found;
+    if (lookup->open) {
+      found = serve(*lookup->open);
+    } else if (auto stat = serve(*lookup->stat)) {
+      found->inode = std::move(stat->inode);
+    } else {
+      found = fail(stat.error());
+    }
+    if (found) {
+      outcome.inode = std::move(found->inode);
+      outcome.grant = std::move(found->grant);
+    } else {
+      outcome.failure.reset(
+          new wire::FailureT{.code = found.error().code, .message = found.error().message});
+    }
+  }
+  return reply;
+}
+
 Result<wire::LeaseReplyT> FileSystem::serve(const wire::LeaseRequestT& request) {
   return kv::transact(
       store_, [&](kv::Transaction& transaction) { return renew_lease(transaction, request); });

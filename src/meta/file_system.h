@@ -23,6 +23,7 @@ class FileSystem {
   // Errors name the path. After EAGAIN, the same request should be sent again.
   template <class Request>
   Result<wire::ReplyTo<Request>> serve(const Request& request);
+  Result<wire::LookupsReplyT> serve(const wire::LookupsRequestT& request);
   Result<wire::LeaseReplyT> serve(const wire::LeaseRequestT& request);
   Result<wire::LockReplyT> serve(const wire::LockRequestT& request);
 

@@ -107,7 +107,7 @@ class Service final : public MetaService {
                       wire::LinkRequestT, wire::AllocateRequestT, wire::GetAttributeRequestT,
                       wire::SetAttributeRequestT, wire::DetachRequestT, wire::SetLayoutRequestT,
                       wire::SetQuotaRequestT, wire::UsageRequestT, wire::LeaseRequestT,
-                      wire::LockRequestT>(method);
+                      wire::LockRequestT, wire::LookupsRequestT>(method);
   }
 
   static Serve<meta::Auditor> find_audit(wire::Method method) {

@@ -9,6 +9,7 @@ namespace spate::wire {
 
 inline constexpr size_t max_open_files = size_t{1} << 20;  // Distinct files, per client.
 inline constexpr size_t max_locked_files = 65'536;         // Per client.
+inline constexpr size_t max_held_seals = 1024;             // Per client.
 inline constexpr size_t max_lock_ranges = 4000;            // Per client, file and family.
 
 inline constexpr Duration lease_renewal_interval = 1s;

@@ -17,6 +17,7 @@ inline constexpr size_t max_attribute_value_bytes = 64 * kib;
 inline constexpr size_t max_attribute_list_bytes = 64 * kib;
 inline constexpr size_t max_attribute_bytes = 1 * mib;
 inline constexpr size_t max_nested_quotas = 16;
+inline constexpr size_t max_lookups = 256;  // In one request.
 
 inline constexpr Duration grant_lifetime = 1h;
 
@@ -24,6 +25,8 @@ template <>
 struct Procedure<StatRequestT> : ProcedureIs<Method::stat, InodeReplyT> {};
 template <>
 struct Procedure<OpenRequestT> : ProcedureIs<Method::open, OpenReplyT> {};
+template <>
+struct Procedure<LookupsRequestT> : ProcedureIs<Method::lookups, LookupsReplyT> {};
 template <>
 struct Procedure<GrantRequestT> : ProcedureIs<Method::grant, OpenReplyT> {};
 template <>

@@ -34,6 +34,9 @@ enum class Method : uint16_t {
   set_layout = 216,
   set_quota = 217,
   usage = 218,
+  lookups = 219,
+  seal = 220,
+  find_seal = 221,
 
   read = 300,
   write = 301,
