@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <optional>
 
+#include "base/fork.h"
 #include "base/text.h"
 
 namespace spate::log {
@@ -25,6 +26,9 @@ constexpr std::array<LevelName, 5> levels{{{"debug", spdlog::level::debug},
                                            {"off", spdlog::level::off}}};
 
 std::atomic<Level> default_level = Level::warning;
+std::atomic<Level> named_level = Level::warning;
+std::atomic<bool> is_level_named = false;
+std::atomic<bool> has_read_environment = false;
 
 std::optional<Level> level_from_environment() {
   const char* name = std::getenv("SPATE_LOG");
@@ -50,13 +54,21 @@ spdlog::logger& logger() {
 void set_default_level(Level level) { default_level = level; }
 
 bool enabled(Level level) {
-  static const std::optional<Level> chosen = level_from_environment();
-  return level >= chosen.value_or(default_level.load());
+  // Not a static of this function, whose initialisation could be cut short by a fork.
+  if (!has_read_environment) {
+    if (const std::optional<Level> named = level_from_environment()) {
+      named_level = *named;
+      is_level_named = true;
+    }
+    has_read_environment = true;
+  }
+  return level >= (is_level_named ? named_level : default_level);
 }
 
 void write(Level level, std::string_view text) {
   if (!enabled(level)) return;
   const std::string line = printable(text);
+  const ForkGuard guard;
   logger().log(levels[static_cast<size_t>(level)].native, spdlog::string_view_t(line));
 }
 

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "base/buffer.h"
+#include "base/fork.h"
 
 namespace spate {
 namespace {
@@ -40,6 +41,7 @@ struct PagePool::Releaser {
 };
 
 PagePool& PagePool::shared() {
+  const ForkGuard guard;
   static auto* const pool = new PagePool;  // Never destroyed: buffers may outlive main().
   return *pool;
 }
@@ -51,6 +53,7 @@ size_t PagePool::footprint(size_t size) {
 
 std::shared_ptr<std::byte> PagePool::allocate(size_t size) {
   const size_t piece_bytes = footprint(size);
+  const ForkGuard guard;
   std::unique_lock lock(mutex_);
   Slabs& slabs = with_room_[piece_bytes];
   if (slabs.empty()) slabs.push_back(make_slab(piece_bytes));
@@ -70,6 +73,7 @@ bool PagePool::owns(const std::shared_ptr<void>& piece) {
 
 void PagePool::forgo_reuse(const std::shared_ptr<void>& piece) {
   Releaser& releaser = *std::get_deleter<Releaser>(piece);
+  const ForkGuard guard;
   const std::lock_guard lock(releaser.pool->mutex_);
   releaser.reusable = false;
 }
@@ -91,6 +95,7 @@ PagePool::Slab PagePool::make_slab(size_t piece_bytes) {
 }
 
 void PagePool::release(Slabs::iterator slab, std::byte* piece) {
+  const ForkGuard guard;
   const std::lock_guard lock(mutex_);
   ASAN_POISON_MEMORY_REGION(piece, slab->piece_bytes);
   Slabs& slabs = with_room_[slab->piece_bytes];

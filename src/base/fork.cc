@@ -1,0 +1,60 @@
+#include "base/fork.h"
+
+#include <pthread.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+namespace spate {
+namespace {
+
+// It prefers readers, which is what lets guards nest.
+pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_INITIALIZER;
+
+// Each private socket's inode, by descriptor. Closing one leaves its entry, since the inode shows
+// whether the descriptor is still that socket. Never destroyed: threads may outlive main().
+std::mutex private_sockets_mutex;
+std::map<int, ino_t>* private_sockets = nullptr;
+
+ino_t socket_inode(int descriptor) {
+  struct stat status{};
+  return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+void close_fork_gate() { pthread_rwlock_wrlock(&fork_gate); }
+void open_fork_gate() { pthread_rwlock_unlock(&fork_gate); }
+
+void start_forked_child() {
+  // Unlocking would not do: the lock knows its owner by a thread id, which has changed.
+  pthread_rwlock_init(&fork_gate, nullptr);
+  if (private_sockets == nullptr) return;
+  for (const auto& [descriptor, inode] : *private_sockets) {
+    if (socket_inode(descriptor) == inode) close(descriptor);
+  }
+  private_sockets->clear();
+}
+
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork(close_fork_gate, open_fork_gate, start_forked_child);
+
+}  // namespace
+
+ForkGuard::ForkGuard() { pthread_rwlock_rdlock(&fork_gate); }
+ForkGuard::~ForkGuard() { open_fork_gate(); }
+
+int open_private_socket(int family) {
+  const ForkGuard guard;
+  const int descriptor = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (descriptor < 0) return descriptor;
+  const std::lock_guard lock(private_sockets_mutex);
+  if (private_sockets == nullptr) private_sockets = new std::map<int, ino_t>;
+  if (const ino_t inode = socket_inode(descriptor)) (*private_sockets)[descriptor] = inode;
+  return descriptor;
+}
+
+void park_guarded_threads() { close_fork_gate(); }
+
+}  // namespace spate
