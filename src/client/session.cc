@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <ctime>
+#include <thread>
 
 #include "base/log.h"
 #include "io/tcp_network.h"
@@ -11,6 +12,8 @@ namespace {
 
 constexpr Duration request_timeout = 15s;
 constexpr Duration control_timeout = 4s;
+constexpr Duration start_patience = 8s;
+constexpr Duration first_renewal_retry = 200ms;
 constexpr Duration farewell_timeout = 500ms;
 constexpr Duration min_refresh_interval = 50ms;
 constexpr Duration max_lateness = 10min;
@@ -39,20 +42,32 @@ Result<> Session::start() {
     return fail(EINVAL, "a lease must last from {:g} s to {:g} s",
                 to_seconds(wire::min_lease_lifetime), to_seconds(wire::max_lease_lifetime));
   }
-  Result<> outcome;
-  for (size_t tries = 0; tries < options_.meta_addresses.size(); ++tries) {
-    outcome = wait_for([this](Callback<> done) {
-      loop_.post([this, done = std::move(done)]() mutable {
-        poll_routing([this, done = std::move(done)](Result<> polled) mutable {
-          polled ? renew_lease(std::move(done)) : done(polled);
-        });
+  Retry retry(loop_.now(), std::min(start_patience, options_.deadline));
+  Random random(unique_id());
+  for (size_t tries = 1;; ++tries) {
+    Result<> outcome = introduce();
+    if (outcome) break;
+    const Error& error = outcome.error();
+    if (!io::is_transient(error)) return outcome;
+    if (tries < options_.meta_addresses.size()) continue;
+    if (error.code != ETIMEDOUT && error.code != EAGAIN) return outcome;
+    const Result<Duration> pause = retry.pause_after(error, loop_.now(), random);
+    if (!pause) return outcome;
+    std::this_thread::sleep_for(*pause);
+  }
+  started_ = true;
+  loop_.post([this] { renew_within(routine_pause()); });
+  return {};
+}
+
+Result<> Session::introduce() {
+  return wait_for([this](Callback<> done) {
+    loop_.post([this, done = std::move(done)]() mutable {
+      poll_routing([this, done = std::move(done)](Result<> polled) mutable {
+        polled ? renew_lease(std::move(done)) : done(polled);
       });
     });
-    if (outcome || !io::is_transient(outcome.error())) break;
-  }
-  started_ = outcome.has_value();
-  if (started_) renew_later();
-  return outcome;
+  });
 }
 
 void Session::stop() {
@@ -82,6 +97,7 @@ void Session::send(io::Lane lane, io::Call call, Retry retry, WallTime send_by,
   if (loop_.wall_time() > send_by) {
     return done(fail(EIO, "gave up long past the deadline; the change may have been made"));
   }
+  if (lane == io::Lane::metadata) ++requests_;
   call.timeout = retry.attempt_timeout(loop_.now(), request_timeout);
   network_->call(address(), lane, call,
                  [this, lane, call, retry, send_by, position = server_position_,
@@ -122,8 +138,9 @@ uint64_t Session::begin_change() {
   return next_sequence_++;
 }
 
-void Session::end_change(uint64_t sequence) {
+void Session::end_change(uint64_t sequence, bool changed_paths) {
   const std::lock_guard lock(mutex_);
+  if (changed_paths) paths_changed_at_ = uptime();
   outstanding_.erase(sequence);
 }
 
@@ -206,13 +223,16 @@ wire::LeaseRequestT Session::lease_request() {
 }
 
 void Session::note_renewal_ended(bool answered) {
+  renewing_ = false;
   last_renewal_answered_ = answered;
   const std::lock_guard lock(mutex_);
   first_recent_open_ = next_open_;
 }
 
 void Session::renew_lease(Callback<> done) {
+  renewing_ = true;
   wire::LeaseRequestT request = lease_request();
+  if (seal_holder_ != nullptr) request.seals = seal_holder_->begin_renewal();
   if (const uint64_t version = files_.version(); version != listed_version_) {
     listed_version_ = version;
     listed_at_renewal_ = 0;
@@ -228,7 +248,13 @@ void Session::renew_lease(Callback<> done) {
               note_renewal_ended(reply.has_value());
               on_renewal_(reply ? std::optional(LeaseTerm{reply->incarnation, safe_until})
                                 : std::nullopt);
+              if (seal_holder_ != nullptr) seal_holder_->end_renewal(reply, safe_until);
               if (!reply) return done(fail(reply.error()));
+              asked_pause_ = 1ms * reply->pause_ms;
+              if (reply->routing_version == RoutingVersion::none ||
+                  reply->routing_version > routing()->version()) {
+                refresh_routing();
+              }
               if (listed_at_renewal_ == 0) listed_at_renewal_ = renewal;
               if (reply->needs_open_files) listed_at_renewal_ = 0;
               done({});
@@ -236,17 +262,28 @@ void Session::renew_lease(Callback<> done) {
 }
 
 void Session::keep_lease() {
-  if (leaving_) return;
-  refresh_routing();
-  renew_lease([this](const Result<>& renewed) {
+  if (leaving_ || renewing_) return;
+  renew_lease([this, was_answered = last_renewal_answered_](const Result<>& renewed) {
     if (!renewed) log::debug("cannot renew the lease: {}", renewed.error().message);
-    renew_later();
+    // A first failure may mean only that the server had closed an idle connection.
+    renew_within(!renewed && was_answered ? first_renewal_retry : routine_pause());
   });
 }
 
-void Session::renew_later() {
-  loop_.post_after(std::min(wire::lease_renewal_interval, options_.lease / 6),
-                   [this] { keep_lease(); });
+void Session::renew_soon() {
+  loop_.post([this] { keep_lease(); });
+}
+
+Duration Session::routine_pause() const {
+  return std::min(std::max(wire::lease_renewal_interval, asked_pause_), options_.lease / 6);
+}
+
+// With jitter, or clients that started together would go on renewing together.
+void Session::renew_within(Duration pause) {
+  pause -= Duration(random_.below(pause.count() / 4));
+  loop_.post_after(pause, [this, renewal = last_renewal_] {
+    if (renewal == last_renewal_) keep_lease();
+  });
 }
 
 }  // namespace spate::client

@@ -18,6 +18,18 @@
 
 namespace spate::client {
 
+// Hangs seals on a session's lease. One renewal is under way at a time, and both calls are made on
+// the session's thread.
+class SealHolder {
+ public:
+  virtual ~SealHolder() = default;
+
+  // Gives the seals for the renewal that is about to be sent.
+  virtual std::vector<uint64_t> begin_renewal() = 0;
+  // `safe_until` is as in LeaseTerm, if the renewal was answered.
+  virtual void end_renewal(const Result<wire::LeaseReplyT>& reply, Duration safe_until) = 0;
+};
+
 class Session final : public RoutingSource {
  public:
   // Hears of every attempt to renew the lease, with what it proved if it was answered.
@@ -27,7 +39,10 @@ class Session final : public RoutingSource {
           OnRenewal on_renewal);
   ~Session() override;
 
-  // Fetches the routing and takes a lease, trying each meta server once.
+  // Before start().
+  void hold_seals_for(SealHolder& holder) { seal_holder_ = &holder; }
+  // Fetches the routing and takes a lease. It tries each meta server once, and goes on for some
+  // seconds if one is there but slow.
   Result<> start();
   // Gives the lease back, if that can be done quickly. After this no callback runs.
   void stop();
@@ -36,7 +51,14 @@ class Session final : public RoutingSource {
   static Duration uptime();
 
   ClientId id() const { return id_; }
+  // How many requests have been sent on the metadata lane, counting each resend.
+  uint64_t requests() const { return requests_; }
   io::Scheduler& scheduler() { return loop_; }
+
+  // Renews the lease ahead of its time, unless a renewal is under way.
+  void renew_soon();
+  // The uptime at which this client last ended a change that may have made a path lead elsewhere.
+  Duration paths_changed_at() const { return paths_changed_at_; }
 
   cluster::RoutingPtr routing() const override;
   void refresh_routing() override;
@@ -70,7 +92,7 @@ class Session final : public RoutingSource {
     request.id = {id_, begin_change()};
     call(request, [this, sequence = request.id.sequence(),
                    done = std::move(done)](Result<wire::ReplyTo<Request>> reply) mutable {
-      end_change(sequence);
+      end_change(sequence, changes_paths<Request>);
       done(std::move(reply));
     });
   }
@@ -79,7 +101,7 @@ class Session final : public RoutingSource {
   Result<wire::ReplyTo<Request>> change(Request& request) {
     request.id = {id_, begin_change()};
     auto reply = call_and_wait(request);
-    end_change(request.id.sequence());
+    end_change(request.id.sequence(), changes_paths<Request>);
     return reply;
   }
 
@@ -89,6 +111,13 @@ class Session final : public RoutingSource {
   void end_open(uint64_t ticket);
 
  private:
+  template <class Request>
+  static constexpr bool changes_paths = std::is_same_v<Request, wire::RenameRequestT> ||
+                                        std::is_same_v<Request, wire::RemoveRequestT> ||
+                                        std::is_same_v<Request, wire::DetachRequestT> ||
+                                        std::is_same_v<Request, wire::ChangeRequestT>;
+
+  Result<> introduce();
   const std::string& address() const;
   void send(io::Lane lane, io::Call call, Retry retry, WallTime send_by, Callback<io::Reply> done);
   template <class Request>
@@ -97,7 +126,7 @@ class Session final : public RoutingSource {
 
   WallTime last_time_to_send_change() const;
   uint64_t begin_change();
-  void end_change(uint64_t sequence);
+  void end_change(uint64_t sequence, bool changed_paths);
 
   wire::RoutingRequestT routing_request() const;
   void install(wire::RoutingReplyT reply);
@@ -106,15 +135,19 @@ class Session final : public RoutingSource {
   void note_renewal_ended(bool answered);
   void renew_lease(Callback<> done);
   void keep_lease();
-  void renew_later();
+  Duration routine_pause() const;
+  void renew_within(Duration pause);
 
   const Options options_;
   const FileTable& files_;
   const OnRenewal on_renewal_;
+  SealHolder* seal_holder_ = nullptr;
   const ClientId id_{unique_id()};
   io::EventLoop loop_{"spate-session"};
   std::unique_ptr<io::Network> network_;
   std::atomic<bool> refreshing_ = false;
+  std::atomic<Duration> paths_changed_at_ = Duration::zero();
+  std::atomic<uint64_t> requests_ = 0;
   bool started_ = false;
 
   mutable std::mutex mutex_;
@@ -128,7 +161,9 @@ class Session final : public RoutingSource {
   Random random_{raw(id_)};
   size_t server_position_ = 0;
   uint64_t last_renewal_ = 0;
+  bool renewing_ = false;
   bool last_renewal_answered_ = true;
+  Duration asked_pause_{};
   // Opens with a lower ticket began before the last renewal ended.
   uint64_t first_recent_open_ = 0;
   // The renewal whose list of open files the server has, and the table's version when it was made.
