@@ -12,6 +12,7 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "kv/rocksdb/prewritten_log.h"
 #include "wire/chunk_records_generated.h"
 #include "wire/codec.h"
 
@@ -76,6 +77,7 @@ rocksdb::Options base_options(size_t memtable_bytes, size_t cache_bytes) {
   table.partition_filters = true;
 
   rocksdb::Options options;
+  options.env = prewritten_log_environment();
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kNoCompression;
   options.write_buffer_size = memtable_bytes;

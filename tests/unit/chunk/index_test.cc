@@ -104,6 +104,21 @@ TEST_P(IndexTest, ScansAHalfOpenRangeInByteOrderUntilToldToStop) {
 INSTANTIATE_TEST_SUITE_P(All, IndexTest, ::testing::Values("rocksdb", "memory"),
                          [](const auto& info) { return info.param; });
 
+TEST_F(EmbeddedIndexTest, WritesItsLogAheadSoThatASyncNeedNotGrowIt) {
+  write({{"first", "1"}});
+  const std::string log = last_file(".log");
+  const uintmax_t size = std::filesystem::file_size(log);
+  for (int i = 0; i < 50; ++i) write({{std::to_string(i), random_bytes(1000, i)}});
+  EXPECT_EQ(std::filesystem::file_size(log), size);
+
+  // As a crash would leave it, with the zeros.
+  const std::string with_zeros = contents_of(log);
+  index_.reset();
+  must(replace_file(log, with_zeros));
+  must(open());
+  EXPECT_EQ(must(index_->get("49")), random_bytes(1000, 49));
+}
+
 TEST_F(EmbeddedIndexTest, RefusesALogDamagedInTheMiddleAndLeavesItAlone) {
   const std::string log = write_two_and_close();
   flip_byte(log, 500);
