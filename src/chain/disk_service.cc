@@ -39,6 +39,7 @@ DiskService::DiskService(DiskId disk, chunk::ChunkStore& store, io::Scheduler& s
     : disk_(disk),
       store_(store),
       scheduler_(scheduler),
+      shared_reads_(store, {}),
       peers_(network),
       replica_(pending),
       repairer_({store, std::bind_front(&DiskService::load, this),
@@ -133,6 +134,7 @@ DiskStatus DiskService::status() const {
   report.damaged_chunks = repairer_.damaged_chunks();
   status.counters = {{"chunk_reads", counters_.reads},
                      {"chunk_read_bytes", counters_.read_bytes},
+                     {"disk_reads", shared_reads_.store_reads()},
                      {"chunk_writes", counters_.writes},
                      {"chunk_written_bytes", counters_.written_bytes},
                      {"version_queries", counters_.version_queries},
@@ -176,11 +178,11 @@ void DiskService::continue_read(const wire::ReadItem& item, const wire::GrantT& 
   const auto* from = std::get_if<ReadFrom>(&*plan);
   if (from == nullptr) return done(chunk::ChunkBytes{});
   counters_.read_bytes += item.length();
-  store_.read(key, from->version, item.offset(), item.length(),
-              [this, key, done = std::move(done)](Result<chunk::ChunkBytes> bytes) mutable {
-                if (!bytes) repairer_.on_failure(key);
-                done(std::move(bytes));
-              });
+  shared_reads_.read(key, from->version, item.offset(), item.length(),
+                     [this, key, done = std::move(done)](Result<chunk::ChunkBytes> bytes) mutable {
+                       if (!bytes) repairer_.on_failure(key);
+                       done(std::move(bytes));
+                     });
 }
 
 Result<wire::MapReplyT> DiskService::map(const wire::MapRequestT& request) {

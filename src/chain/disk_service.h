@@ -12,6 +12,7 @@
 #include "chain/repairer.h"
 #include "chain/replica.h"
 #include "chain/resync.h"
+#include "chunk/shared_reads.h"
 
 namespace spate::chain {
 
@@ -69,6 +70,7 @@ class DiskService {
   const DiskId disk_;
   chunk::ChunkStore& store_;
   io::Scheduler& scheduler_;
+  chunk::SharedReads shared_reads_;
   Peers peers_;
   TimePoint lease_end_ = TimePoint::min();
   Replica replica_;

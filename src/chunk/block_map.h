@@ -23,7 +23,7 @@ using ZoneBitmap = std::array<uint64_t, zone_blocks / 64>;
 
 class BlockMap {
  public:
-  explicit BlockMap(kv::Index& index) : index_(index) {}
+  explicit BlockMap(kv::IndexView& index) : index_(index) {}
 
   // Opens every zone that has stored blocks, once `check_zone` has passed it.
   Result<> load(const std::function<Result<>(uint32_t zone)>& check_zone);
@@ -66,7 +66,7 @@ class BlockMap {
   Result<Bitmaps*> bitmaps_of(uint32_t zone);
   void set_longest_run(uint32_t zone, uint32_t length);
 
-  kv::Index& index_;
+  kv::IndexView& index_;
   std::vector<Zone> zones_;
   // The zones with room, as (longest free run, zone). Taking from the first that fits fills small
   // gaps with small writes, and leaves empty zones empty.

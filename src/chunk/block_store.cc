@@ -39,24 +39,47 @@ std::unexpected<Error> no_such_version(const wire::ChunkKey& key, std::string_vi
               version.sequence());
 }
 
+BlockContents contents_of(const std::vector<Draft::Write>& writes) {
+  BlockContents contents;
+  for (const Draft::Write& write : writes) {
+    uint64_t block = write.disk_offset / block_bytes;
+    for (const Buffer& part : write.parts) {
+      for (size_t at = 0; at < part.size(); at += block_bytes) {
+        contents.emplace(block++, part.slice(at, block_bytes));
+      }
+    }
+  }
+  return contents;
+}
+
 class BlockStore final : public ChunkStore {
  public:
-  BlockStore(io::Scheduler& scheduler, io::Disk& disk, kv::Index& index, BlockStoreOptions options)
+  BlockStore(io::Scheduler& scheduler, io::Disk& disk, kv::Index& index, io::JournalFile& journal,
+             BlockStoreOptions options)
       : scheduler_(scheduler),
         disk_(disk),
-        index_(index),
-        cache_(index, options.record_cache_bytes),
-        map_(index),
+        small_change_blocks_(options.small_change_bytes / block_bytes),
+        overlay_(scheduler, disk, index),
+        cache_(overlay_, options.record_cache_bytes),
+        map_(overlay_),
         space_(scheduler, disk, map_, options.capacity_bytes),
-        commits_(scheduler, disk, index, map_, space_, std::move(options.on_damage)),
-        reader_(scheduler, disk, space_) {}
+        syncs_(scheduler, disk),
+        journal_({scheduler, journal, disk, index, overlay_, syncs_, space_,
+                  [this](const Error& error) {
+                    commits_.note_index_error(error);
+                    commits_.stop(error);
+                  }}),
+        commits_(scheduler, syncs_, journal_, overlay_, map_, space_, std::move(options.on_damage)),
+        reader_(scheduler, overlay_, space_) {}
 
   Result<> open() {
+    SPATE_TRY(journal_.load());
     SPATE_TRY(map_.load(
         [this](uint32_t zone) { return disk_.check_present(zone * zone_bytes, zone_bytes); }));
     SPATE_TRY(commits_.load());
     scheduler_.post([this] {
       space_.start();
+      journal_.start();
       commits_.start();
       sweep(range_begin(Range::expiry));
     });
@@ -159,7 +182,7 @@ class BlockStore final : public ChunkStore {
       merge_and_allocate(std::move(staging));
     });
     for (Draft::Read& read : reads) {
-      disk_.read(read.disk_offset, std::move(read.into), all.branch());
+      overlay_.read(read.disk_offset, std::move(read.into), all.branch());
     }
   }
 
@@ -178,11 +201,29 @@ class BlockStore final : public ChunkStore {
     if (!draft.has_data()) purpose = Space::Purpose::truncation;
     space_.allocate(
         count, purpose, [this, staging = std::move(staging)](Result<Blocks>&& blocks) mutable {
-          if (blocks) return write_new_blocks(std::move(staging), *std::move(blocks));
+          if (blocks) return store_new_blocks(std::move(staging), *std::move(blocks));
           // Not now: stopping would call back into the allocator.
           scheduler_.post([this, error = blocks.error()] { commits_.note_index_error(error); });
           abandon(std::move(staging), blocks.error());
         });
+  }
+
+  void store_new_blocks(std::unique_ptr<Staging> staging, Blocks blocks) {
+    if (blocks.size() > small_change_blocks_) {
+      return write_new_blocks(std::move(staging), std::move(blocks));
+    }
+    // Not now: adding a change may call back into the allocator.
+    scheduler_.post([this, staging = std::move(staging), blocks = std::move(blocks)]() mutable {
+      if (commits_.can_carry(blocks.size())) return carry_new_blocks(std::move(staging), blocks);
+      write_new_blocks(std::move(staging), std::move(blocks));
+    });
+  }
+
+  void carry_new_blocks(std::unique_ptr<Staging> staging, const Blocks& blocks) {
+    BlockContents carried = contents_of(staging->draft.place(blocks));
+    GroupCommit::Change change = change_of(std::move(staging));
+    change.carried = std::move(carried);
+    commits_.add(std::move(change), GroupCommit::Pace::prompt);
   }
 
   void write_new_blocks(std::unique_ptr<Staging> staging, Blocks blocks) {
@@ -234,7 +275,10 @@ class BlockStore final : public ChunkStore {
   // For changes that a crash may undo.
   void change_at_once(const wire::ChunkKey& key, Entry& entry, ChunkState after) {
     ++entry.pins;
-    commits_.add({key, entry.state, after, [&entry](Result<> durable) { unpin(entry, durable); }},
+    commits_.add({.key = key,
+                  .before = entry.state,
+                  .after = after,
+                  .done = [&entry](Result<> durable) { unpin(entry, durable); }},
                  GroupCommit::Pace::lazy);
     cache_.set(entry, std::move(after));
   }
@@ -277,7 +321,7 @@ class BlockStore final : public ChunkStore {
       if (entry == nullptr || counts(entry->state)) keys.push_back(key);
       return keys.size() < limit;
     };
-    SPATE_TRY(from_index(index_.scan(begin, end, visit)));
+    SPATE_TRY(from_index(overlay_.scan(begin, end, visit)));
     return keys;
   }
 
@@ -297,7 +341,7 @@ class BlockStore final : public ChunkStore {
       return true;
     };
     const Result<> scanned =
-        from_index(index_.scan(std::string(from), expiry_bound(cutoff_s), visit));
+        from_index(overlay_.scan(std::string(from), expiry_bound(cutoff_s), visit));
     if (!scanned) log::warning("cannot list expired chunks: {}", scanned.error().message);
 
     const bool finished = !scanned || has_room();
@@ -322,10 +366,13 @@ class BlockStore final : public ChunkStore {
 
   io::Scheduler& scheduler_;
   io::Disk& disk_;
-  kv::Index& index_;
+  const size_t small_change_blocks_;
+  Overlay overlay_;
   RecordCache cache_;
   BlockMap map_;
   Space space_;
+  SharedSync syncs_;
+  Journal journal_;
   GroupCommit commits_;
   Reader reader_;
   uint32_t write_errors_ = 0;
@@ -335,8 +382,9 @@ class BlockStore final : public ChunkStore {
 }  // namespace
 
 Result<std::unique_ptr<ChunkStore>> open_block_store(io::Scheduler& scheduler, io::Disk& disk,
-                                                     kv::Index& index, BlockStoreOptions options) {
-  auto store = std::make_unique<BlockStore>(scheduler, disk, index, std::move(options));
+                                                     kv::Index& index, io::JournalFile& journal,
+                                                     BlockStoreOptions options) {
+  auto store = std::make_unique<BlockStore>(scheduler, disk, index, journal, std::move(options));
   SPATE_TRY(store->open());
   return store;
 }

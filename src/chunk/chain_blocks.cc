@@ -8,7 +8,7 @@
 
 namespace spate::chunk {
 
-Result<> ChainBlocks::load(kv::Index& index, uint64_t stored_blocks) {
+Result<> ChainBlocks::load(kv::IndexView& index, uint64_t stored_blocks) {
   const auto visit = [this](std::string_view key, std::string_view value) -> Result<bool> {
     const ChainId chain = SPATE_TRY(parse_usage_key(key));
     const auto record = SPATE_TRY(wire::decode_record<wire::UsageRecordT>(
@@ -26,7 +26,7 @@ Result<> ChainBlocks::load(kv::Index& index, uint64_t stored_blocks) {
               total(), stored_blocks);
 }
 
-Result<> ChainBlocks::recount(kv::Index& index) {
+Result<> ChainBlocks::recount(kv::IndexView& index) {
   for (const auto& [chain, count] : std::exchange(counts_, {})) unsaved_.insert(chain);
   for (const Range range : {Range::committed, Range::pending}) {
     const auto visit = [&](std::string_view stored, auto) -> Result<bool> {

@@ -15,7 +15,7 @@ class ChainBlocks {
  public:
   // `stored_blocks` is what the bitmaps say. Counts that do not add up to it are from a release
   // that did not keep them, and are made anew from the records.
-  Result<> load(kv::Index& index, uint64_t stored_blocks);
+  Result<> load(kv::IndexView& index, uint64_t stored_blocks);
 
   void change(ChainId chain, size_t added, size_t dropped);
   bool has_unsaved() const { return !unsaved_.empty(); }
@@ -25,7 +25,7 @@ class ChainBlocks {
   std::vector<wire::ChainUsage> usage() const;
 
  private:
-  Result<> recount(kv::Index& index);
+  Result<> recount(kv::IndexView& index);
   uint64_t total() const;
 
   std::map<ChainId, uint64_t> counts_;  // None is zero.

@@ -11,21 +11,25 @@ namespace {
 
 // A lazy change waits for at most two of these.
 constexpr Duration lazy_delay = 20ms;
+// Carried blocks are written twice. When so many come at once, one sync for them all is cheaper.
+constexpr size_t max_carried_blocks = 512 * kib / block_bytes;
 
 }  // namespace
 
-GroupCommit::GroupCommit(io::Scheduler& scheduler, io::Disk& disk, kv::Index& index, BlockMap& map,
-                         Space& space, std::function<void(const Error&)> on_damage)
+GroupCommit::GroupCommit(io::Scheduler& scheduler, SharedSync& syncs, Journal& journal,
+                         Overlay& overlay, BlockMap& map, Space& space,
+                         std::function<void(const Error&)> on_damage)
     : scheduler_(scheduler),
-      disk_(disk),
-      index_(index),
+      syncs_(syncs),
+      journal_(journal),
+      overlay_(overlay),
       map_(map),
       space_(space),
       on_damage_(std::move(on_damage)) {}
 
 Result<> GroupCommit::load() {
-  SPATE_TRY(chain_blocks_.load(index_, map_.taken_blocks()));
-  const std::optional<std::string> stored = SPATE_TRY(index_.get(range_begin(Range::sequence)));
+  SPATE_TRY(chain_blocks_.load(overlay_, map_.taken_blocks()));
+  const std::optional<std::string> stored = SPATE_TRY(overlay_.get(range_begin(Range::sequence)));
   if (!stored) return {};
   const auto record =
       SPATE_TRY(wire::decode_record<wire::SequenceRecordT>(*stored, "the highest sequence"));
@@ -43,6 +47,12 @@ void GroupCommit::note_sequence(uint64_t sequence) {
   highest_sequence_ = std::max(highest_sequence_, sequence);
 }
 
+bool GroupCommit::can_carry(size_t count) const {
+  // No record may name a block of a zone that a power cut could take back.
+  if (synced_growths_ != space_.growths()) return false;
+  return next_.entry.carried.size() + count <= max_carried_blocks;
+}
+
 void GroupCommit::add(Change change, Pace pace) {
   if (fault_) return reject(std::move(change.done));
   const Blocks dropped = blocks_only_in(change.before, change.after);
@@ -56,7 +66,8 @@ void GroupCommit::add(Change change, Pace pace) {
   }
 
   chain_blocks_.change(change.key.chain(), added.size(), dropped.size());
-  save_state(change.key, change.before, change.after, next_.batch);
+  save_state(change.key, change.before, change.after, next_.entry.batch);
+  next_.entry.carried.merge(change.carried);
   next_.dropped.insert(next_.dropped.end(), dropped.begin(), dropped.end());
   space_.expect(dropped.size());
   if (pace == Pace::lazy) return start_timer();
@@ -65,24 +76,15 @@ void GroupCommit::add(Change change, Pace pace) {
 }
 
 void GroupCommit::add_after_sync(Change change) {
-  unsynced_.push_back(std::move(change));
-  sync_soon();
+  syncs_.sync(
+      [this, growths = space_.growths(), change = std::move(change)](Result<> synced) mutable {
+        if (!synced) stop(synced.error());
+        synced_growths_ = growths;
+        add(std::move(change), Pace::prompt);
+      });
 }
 
-// Both stages begin in a task of their own, so that all that one turn of the loop brings is in
-// the same group.
-void GroupCommit::sync_soon() {
-  if (unsynced_.empty() || std::exchange(syncing_, true)) return;
-  scheduler_.post([this] {
-    disk_.sync([this, changes = std::exchange(unsynced_, {})](Result<> synced) mutable {
-      syncing_ = false;
-      if (!synced) stop(synced.error());
-      for (Change& change : changes) add(std::move(change), Pace::prompt);
-      sync_soon();
-    });
-  });
-}
-
+// In a task of its own, so that all that one turn of the loop brings is in the same group.
 void GroupCommit::write_soon() {
   if (!next_.prompt || std::exchange(writing_, true)) return;
   scheduler_.post([this] { write(); });
@@ -92,7 +94,11 @@ void GroupCommit::write() {
   if (fault_) return;
   ++batches_begun_;
   Group group = std::exchange(next_, {});
-  kv::Index::Batch batch = std::move(group.batch);
+  JournalEntry entry = std::move(group.entry);
+  for (const uint64_t block : group.dropped) {
+    if (overlay_.holds(block)) entry.revoked.push_back(block);
+  }
+  kv::Index::Batch& batch = entry.batch;
   map_.save(batch);
   chain_blocks_.save(batch);
   if (std::exchange(saved_sequence_, highest_sequence_) != highest_sequence_) {
@@ -100,7 +106,7 @@ void GroupCommit::write() {
     record.highest = highest_sequence_;
     batch.push_back({range_begin(Range::sequence), wire::encode_record(record)});
   }
-  index_.write(std::move(batch), [this, group = std::move(group)](Result<> written) mutable {
+  journal_.write(std::move(entry), [this, group = std::move(group)](Result<> written) mutable {
     if (!written) {
       note_index_error(written.error());
       stop(written.error());

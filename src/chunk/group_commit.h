@@ -1,6 +1,6 @@
-// The one path by which a chunk's state changes on disk. Changes whose data is written share a
-// sync of the disk, and then a synced batch of the index. One sync and one batch run at a time,
-// side by side, and whatever arrives meanwhile forms the next group.
+// The one path by which a chunk's state changes on disk. Changes share a record of the journal: one
+// is written at a time, and whatever arrives meanwhile forms the next. A small change carries its
+// blocks in that record. A large one has written them to their places, and first waits for a sync.
 #pragma once
 
 #include <optional>
@@ -8,6 +8,7 @@
 
 #include "chunk/block_map.h"
 #include "chunk/chain_blocks.h"
+#include "chunk/journal.h"
 #include "chunk/space.h"
 
 namespace spate::chunk {
@@ -18,20 +19,24 @@ class GroupCommit {
     wire::ChunkKey key;
     ChunkState before;
     ChunkState after;
+    // Its new blocks, unless they have been written.
+    BlockContents carried;
     // Runs once the change is durable, and before the blocks that it drops are retired.
     Callback<> done;
   };
   // A lazy change rides with the next that is prompt, or goes by itself after a short while.
   enum class Pace { prompt, lazy };
 
-  GroupCommit(io::Scheduler& scheduler, io::Disk& disk, kv::Index& index, BlockMap& map,
-              Space& space, std::function<void(const Error&)> on_damage);
+  GroupCommit(io::Scheduler& scheduler, SharedSync& syncs, Journal& journal, Overlay& overlay,
+              BlockMap& map, Space& space, std::function<void(const Error&)> on_damage);
 
   // Once the map is loaded.
   Result<> load();
   // Stores what load() had to work out.
   void start();
 
+  // Whether a change that is added now may carry so many blocks.
+  bool can_carry(size_t count) const;
   // Changes become durable in the order of these calls.
   void add(Change change, Pace pace);
   // Syncs the disk, and then adds the change.
@@ -53,29 +58,28 @@ class GroupCommit {
 
  private:
   struct Group {
-    kv::Index::Batch batch;
+    JournalEntry entry;
     Blocks dropped;
     std::vector<Callback<>> callbacks;
     bool prompt = false;
   };
 
-  void sync_soon();
   void write_soon();
   void write();
   void start_timer();
   void reject(Callback<> done);
 
   io::Scheduler& scheduler_;
-  io::Disk& disk_;
-  kv::Index& index_;
+  SharedSync& syncs_;
+  Journal& journal_;
+  Overlay& overlay_;
   BlockMap& map_;
   Space& space_;
   std::function<void(const Error&)> on_damage_;
 
   ChainBlocks chain_blocks_;
-  std::vector<Change> unsynced_;
   Group next_;
-  bool syncing_ = false;
+  uint64_t synced_growths_ = 0;
   bool writing_ = false;
   bool timer_running_ = false;
   uint64_t batches_begun_ = 0;

@@ -17,33 +17,11 @@ struct Window {
   uint32_t version_length;
   ChunkBytes blocks;
 
-  uint32_t start() const { return offset / block_bytes * block_bytes; }
-
-  // If the range leaves out some of the block's bytes, verifies the block and replaces its
-  // checksum by that of the part wanted.
-  Result<> narrow(size_t block) {
-    const auto block_start = static_cast<uint32_t>(start() + block * block_bytes);
-    const uint32_t from = std::max(offset, block_start);
-    const uint32_t to = std::min(end, block_start + block_bytes);
-    const uint32_t block_end = std::min(version_length, block_start + block_bytes);
-    if (from == block_start && to == block_end) return {};
-
-    const ChecksumSalt salt = wire::checksum_salt(key);
-    const auto bytes = blocks.data.span().subspan(block * block_bytes, block_end - block_start);
-    if (block_checksum(salt, block_start, bytes) != blocks.checksums[block]) {
-      return fail(EBADMSG, "{}: block {} fails its checksum", wire::describe(key),
-                  block_start / block_bytes);
-    }
-    blocks.checksums[block] =
-        block_checksum(salt, from, bytes.subspan(from - block_start, to - from));
-    return {};
-  }
-
   Result<ChunkBytes> finish() {
-    SPATE_TRY(narrow(0));
-    if (blocks.checksums.size() > 1) SPATE_TRY(narrow(blocks.checksums.size() - 1));
-    blocks.data = blocks.data.slice(offset - start(), end - offset);
-    return std::move(blocks);
+    const uint32_t start = offset / block_bytes * block_bytes;
+    blocks.data =
+        blocks.data.slice(0, std::min<size_t>(blocks.data.size(), version_length - start));
+    return narrow(key, blocks, start, offset, end);
   }
 
   // Fills in the blocks at the positions [from, to) of the chunk.
@@ -58,6 +36,35 @@ struct Window {
 };
 
 }  // namespace
+
+Result<ChunkBytes> narrow(const wire::ChunkKey& key, const ChunkBytes& blocks, uint32_t start,
+                          uint32_t offset, uint32_t end) {
+  const auto blocks_end = static_cast<uint32_t>(start + blocks.data.size());
+  end = std::min(end, blocks_end);
+  if (offset >= end) return ChunkBytes{};
+  const auto bytes = [&](uint32_t from, uint32_t to) {
+    return blocks.data.span().subspan(from - start, to - from);
+  };
+  const auto stored =
+      std::span(blocks.checksums)
+          .subspan((offset - start) / block_bytes, blocks_touched(offset, end - offset));
+  ChunkBytes part{blocks.data.slice(offset - start, end - offset), {stored.begin(), stored.end()}};
+
+  const ChecksumSalt salt = wire::checksum_salt(key);
+  for (size_t edge = 0; edge < stored.size(); edge = std::max(edge + 1, stored.size() - 1)) {
+    const auto block_start = static_cast<uint32_t>((offset / block_bytes + edge) * block_bytes);
+    const uint32_t block_end = std::min(blocks_end, block_start + block_bytes);
+    const uint32_t from = std::max(offset, block_start);
+    const uint32_t to = std::min(end, block_end);
+    if (from == block_start && to == block_end) continue;
+    if (block_checksum(salt, block_start, bytes(block_start, block_end)) != stored[edge]) {
+      return fail(EBADMSG, "{}: block {} fails its checksum", wire::describe(key),
+                  block_start / block_bytes);
+    }
+    part.checksums[edge] = block_checksum(salt, from, bytes(from, to));
+  }
+  return part;
+}
 
 void Reader::read(const wire::ChunkKey& key, const Record& record, uint32_t offset, uint32_t length,
                   Callback<ChunkBytes> done) {
@@ -86,7 +93,7 @@ void Reader::read(const wire::ChunkKey& key, const Record& record, uint32_t offs
     const uint32_t from = std::max(position, extent->position());
     window.fill_hole(position, from);
     position = std::min(end, extent->position() + extent->count());
-    disk_.read(
+    overlay_.read(
         (extent->disk_block() + from - extent->position()) * block_bytes,
         window.blocks.data.slice((from - first) * block_bytes, (position - from) * block_bytes),
         all.branch());

@@ -19,7 +19,7 @@ class RecordCache {
     bool recently_used = false;
   };
 
-  RecordCache(kv::Index& index, size_t max_bytes) : index_(index), max_bytes_(max_bytes) {}
+  RecordCache(kv::IndexView& index, size_t max_bytes) : index_(index), max_bytes_(max_bytes) {}
 
   // Reads the index if need be. Unless pinned, the entry is valid only until the next get().
   Result<Entry*> get(const wire::ChunkKey& key);
@@ -30,7 +30,7 @@ class RecordCache {
  private:
   void evict();
 
-  kv::Index& index_;
+  kv::IndexView& index_;
   const size_t max_bytes_;
   size_t bytes_ = 0;
   std::unordered_map<wire::ChunkKey, Entry, wire::ChunkKeyHash> entries_;

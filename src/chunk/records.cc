@@ -57,7 +57,7 @@ bool is_consistent(const Record& record) {
   return end <= record.checksums.size();
 }
 
-Result<std::shared_ptr<const Record>> load_record(kv::Index& index, Range range,
+Result<std::shared_ptr<const Record>> load_record(kv::IndexView& index, Range range,
                                                   const wire::ChunkKey& key) {
   const std::optional<std::string> stored = SPATE_TRY(index.get(chunk_key(range, key)));
   if (!stored) return nullptr;
@@ -123,7 +123,7 @@ Result<ChainId> parse_usage_key(std::string_view stored) {
 
 Result<uint32_t> parse_zone_key(std::string_view stored) { return parse_numbered_key(stored); }
 
-Result<ChunkState> load_state(kv::Index& index, const wire::ChunkKey& key) {
+Result<ChunkState> load_state(kv::IndexView& index, const wire::ChunkKey& key) {
   ChunkState state;
   state.committed = SPATE_TRY(load_record(index, Range::committed, key));
   state.pending = SPATE_TRY(load_record(index, Range::pending, key));

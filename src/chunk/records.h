@@ -34,6 +34,7 @@ struct ChunkState {
 enum class Range : char {
   committed = 'c',
   expiry = 'e',
+  journal = 'j',
   pending = 'p',
   sequence = 's',
   usage = 'u',
@@ -54,7 +55,7 @@ Result<wire::ChunkKey> parse_chunk_key(std::string_view stored);
 Result<ChainId> parse_usage_key(std::string_view stored);
 Result<uint32_t> parse_zone_key(std::string_view stored);
 
-Result<ChunkState> load_state(kv::Index& index, const wire::ChunkKey& key);
+Result<ChunkState> load_state(kv::IndexView& index, const wire::ChunkKey& key);
 // Adds to `batch` what turns the stored state `before` into `after`.
 void save_state(const wire::ChunkKey& key, const ChunkState& before, const ChunkState& after,
                 kv::Index::Batch& batch);

@@ -156,6 +156,7 @@ void Space::grow(bool beyond_capacity) {
   resizing_ = true;
   disk_.reserve(first * zone_bytes, (end - first) * zone_bytes, [=, this](Result<> reserved) {
     resizing_ = false;
+    ++growths_;
     for (uint32_t zone = first; zone < end; ++zone) {
       if (reserved) {
         stale_zones_.erase(zone);

@@ -42,6 +42,8 @@ class Space {
   void end_read(uint64_t generation);
 
   Usage usage() const;
+  // How often it has grown. A new zone is durable only once the disk has been synced.
+  uint64_t growths() const { return growths_; }
 
  private:
   struct Request {
@@ -83,6 +85,7 @@ class Space {
   // Closed zones that may still hold space of the host's.
   std::set<uint32_t> stale_zones_;
   TimePoint next_growth_{};
+  uint64_t growths_ = 0;
 };
 
 }  // namespace spate::chunk

@@ -32,6 +32,9 @@ struct FileOperation {
   std::optional<Result<>> advance(int64_t outcome);
 };
 
+// Carries it out on this thread, and leaves its callback uncalled.
+Result<> run_blocking(FileOperation operation);
+
 // Belongs to one loop. Its destructor waits for what the kernel has been given.
 class DiskEngine {
  public:

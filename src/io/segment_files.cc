@@ -12,8 +12,17 @@
 namespace spate::io {
 namespace {
 
-// Switches the file to direct I/O if pages are aligned well enough for it. Otherwise the page
-// cache does the aligning.
+// Returns an errno, or zero.
+int allocate(const SegmentFile& file, int mode, const SegmentRange& range) {
+  while (fallocate(file.descriptor.get(), mode, static_cast<off_t>(range.offset),
+                   static_cast<off_t>(range.length)) != 0) {
+    if (errno != EINTR) return errno;
+  }
+  return 0;
+}
+
+}  // namespace
+
 bool make_direct(int descriptor) {
 #ifdef STATX_DIOALIGN
   struct statx status{};
@@ -25,17 +34,6 @@ bool make_direct(int descriptor) {
 #endif
   return fcntl(descriptor, F_SETFL, O_DIRECT) == 0;
 }
-
-// Returns an errno, or zero.
-int allocate(const SegmentFile& file, int mode, const SegmentRange& range) {
-  while (fallocate(file.descriptor.get(), mode, static_cast<off_t>(range.offset),
-                   static_cast<off_t>(range.length)) != 0) {
-    if (errno != EINTR) return errno;
-  }
-  return 0;
-}
-
-}  // namespace
 
 SegmentFiles::SegmentFiles(std::string folder, uint64_t segment_bytes)
     : folder_(std::move(folder)), segment_bytes_(segment_bytes) {}

@@ -19,6 +19,10 @@ struct SegmentFile {
   std::atomic<uint64_t> size_bytes = 0;
 };
 
+// Switches the file to direct I/O if pages are aligned well enough for it. Otherwise the page
+// cache does the aligning.
+bool make_direct(int descriptor);
+
 // The part of a range that lies in one segment.
 struct SegmentRange {
   size_t segment;

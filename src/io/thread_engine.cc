@@ -37,9 +37,9 @@ class ThreadEngine final : public DiskEngine {
 
   void start(FileOperation operation) override {
     threads_.post([this, operation = std::move(operation)]() mutable {
-      std::optional<Result<>> result;
-      while (!result) result = operation.advance(call_kernel(operation));
-      scheduler_.post([done = std::move(operation.done), result = *std::move(result)]() mutable {
+      Callback<> done = std::move(operation.done);
+      Result<> result = run_blocking(std::move(operation));
+      scheduler_.post([done = std::move(done), result = std::move(result)]() mutable {
         done(std::move(result));
       });
     });
@@ -51,6 +51,12 @@ class ThreadEngine final : public DiskEngine {
 };
 
 }  // namespace
+
+Result<> run_blocking(FileOperation operation) {
+  std::optional<Result<>> result;
+  while (!result) result = operation.advance(call_kernel(operation));
+  return *std::move(result);
+}
 
 std::unique_ptr<DiskEngine> make_thread_engine(Scheduler& scheduler) {
   return std::make_unique<ThreadEngine>(scheduler);

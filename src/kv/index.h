@@ -12,9 +12,22 @@
 
 namespace spate::kv {
 
+// The side of an index that reads. Damage is an error, never a missing key.
+class IndexView {
+ public:
+  // Returns whether to go on.
+  using Visitor = std::function<Result<bool>(std::string_view key, std::string_view value)>;
+
+  virtual ~IndexView() = default;
+
+  virtual Result<std::optional<std::string>> get(std::string_view key) = 0;
+  // Visits the keys in [begin, end) in order, as they were at one moment.
+  virtual Result<> scan(std::string_view begin, std::string_view end, const Visitor& visit) = 0;
+};
+
 // An index belongs to one scheduler: calls are made there, and callbacks run there, never inside
-// the call. Damage is an error, never a missing key.
-class Index {
+// the call.
+class Index : public IndexView {
  public:
   // Sets a key, or without a value removes it.
   struct Change {
@@ -22,14 +35,6 @@ class Index {
     std::optional<std::string> value;
   };
   using Batch = std::vector<Change>;
-  // Returns whether to go on.
-  using Visitor = std::function<Result<bool>(std::string_view key, std::string_view value)>;
-
-  virtual ~Index() = default;
-
-  virtual Result<std::optional<std::string>> get(std::string_view key) = 0;
-  // Visits the keys in [begin, end) in order, as they were at one moment.
-  virtual Result<> scan(std::string_view begin, std::string_view end, const Visitor& visit) = 0;
 
   // Applies the changes in order, atomically and durably, after those of earlier calls. They show
   // from some moment between becoming durable and the callback. After a failure it is unknown

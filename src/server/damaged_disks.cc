@@ -55,7 +55,7 @@ Result<> DamagedDisks::move_aside(DiskId disk, std::string_view label) const {
   SPATE_TRY(replace_file(target + "/label", label));
   const std::vector<std::string> names = SPATE_TRY(names_in(folder_));
   for (const std::string& name : names) {
-    if (name != "index" && !name.starts_with("data-")) continue;
+    if (name != "index" && !name.starts_with("data-") && !name.starts_with("journal")) continue;
     const std::string from = fmt::format("{}/{}", folder_, name);
     const std::string to = fmt::format("{}/{}", target, name);
     if (SPATE_TRY(exists(to))) return fail(EEXIST, "cannot set {} aside: {} exists", from, to);

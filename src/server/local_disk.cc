@@ -6,11 +6,11 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "chunk/block_store.h"
+#include "io/direct_journal.h"
 #include "io/file_disk.h"
 #include "kv/rocksdb/embedded_index.h"
 #include "server/damaged_disks.h"
-#include "wire/chunk_records_generated.h"
-#include "wire/codec.h"
+#include "server/disk_label.h"
 
 namespace spate::server {
 namespace {
@@ -67,11 +67,12 @@ class FolderDisk final : public LocalDisk {
       unfinished_ = true;
       return write_label(ClusterId::none);
     }
-    const auto label = SPATE_TRY(wire::decode_record<wire::DiskLabelT>(*stored, label_path_));
+    const auto [label, has_journal] = SPATE_TRY(decode_label(*stored, label_path_));
     if (label.disk == DiskId::none) return fail(EBADMSG, "{} names no disk", label_path_);
     id_ = label.disk;
     cluster_ = label.cluster;
     unfinished_ = label.unfinished;
+    has_journal_ = has_journal;
     return {};
   }
 
@@ -80,7 +81,7 @@ class FolderDisk final : public LocalDisk {
     label.disk = id_;
     label.cluster = cluster;
     label.unfinished = unfinished_;
-    return replace_file(label_path_, wire::encode_record(label));
+    return replace_file(label_path_, encode_label({label, has_journal_}));
   }
 
   Result<> open_or_replace(io::EventLoop& loop, const Options& options) {
@@ -88,6 +89,7 @@ class FolderDisk final : public LocalDisk {
       Result<> opened = open_store(loop, options);
       if (opened || !is_damage(opened.error())) return opened;
       log::error("disk {:016x} is damaged: {}", raw(id_), opened.error().message);
+      journal_.reset();
       index_.reset();
       disk_.reset();
       SPATE_TRY(damaged_.condemn(id_, opened.error()));
@@ -96,6 +98,7 @@ class FolderDisk final : public LocalDisk {
     // Under the old id, every lost chunk would read as a hole.
     const DiskId old_id = std::exchange(id_, DiskId{unique_id()});
     unfinished_ = true;
+    has_journal_ = false;
     SPATE_TRY(write_label(cluster_));
     log::error(
         "the damaged disk {:016x} has been set aside in {}, until no chain needs it; {} starts "
@@ -111,7 +114,7 @@ class FolderDisk final : public LocalDisk {
     }
   }
 
-  // Files are made only under an unfinished label. Later, one that is missing has been lost.
+  // Files are made only until the label vouches for them. Later, one that is missing is lost.
   Result<> open_store(io::EventLoop& loop, const Options& options) {
     SPATE_TRY(damaged_.load());
     disk_ = SPATE_TRY(io::FileDisk::open(
@@ -121,10 +124,14 @@ class FolderDisk final : public LocalDisk {
         {.folder = options.folder + "/index", .create = unfinished_, .post = [&loop](Task task) {
            loop.post(std::move(task));
          }}));
-    if (std::exchange(unfinished_, false)) SPATE_TRY(write_label(cluster_));
+    journal_ = SPATE_TRY(io::open_direct_journal(
+        loop,
+        {.folder = options.folder, .create = !has_journal_, .use_io_uring = options.use_io_uring}));
+    unfinished_ = false;
+    if (!std::exchange(has_journal_, true)) SPATE_TRY(write_label(cluster_));
     // Last, because once the store has posted a task nothing may be destroyed while the loop runs.
     store_ = SPATE_TRY(chunk::open_block_store(
-        loop, *disk_, *index_,
+        loop, *disk_, *index_, *journal_,
         {.capacity_bytes = options.capacity_bytes,
          .on_damage = [this](const Error& cause) { remember_damage(cause); }}));
     return {};
@@ -135,9 +142,11 @@ class FolderDisk final : public LocalDisk {
   DiskId id_ = DiskId::none;
   ClusterId cluster_ = ClusterId::none;
   bool unfinished_ = false;
+  bool has_journal_ = false;
   FileDescriptor lock_;
   std::unique_ptr<io::FileDisk> disk_;
   std::unique_ptr<kv::Index> index_;
+  std::unique_ptr<io::JournalFile> journal_;
   std::unique_ptr<chunk::ChunkStore> store_;
 };
 

@@ -23,8 +23,8 @@ class LocalDisk {
   // Opens the disk, or makes a new one with a new id if the folder is missing or empty. Call it off
   // `loop`, which will own the store. EBUSY if another process has the folder.
   //
-  // If the index or the data files are damaged or missing, what is left is set aside in the
-  // subfolder `damaged-<id>`, and the result is a new, empty disk of the same cluster.
+  // If the index, the journal or the data files are damaged or missing, what is left is set aside
+  // in the subfolder `damaged-<id>`, and the result is a new, empty disk of the same cluster.
   static Result<std::unique_ptr<LocalDisk>> open(io::EventLoop& loop, Options options);
   // Destroy only after the loop has stopped.
   virtual ~LocalDisk() = default;

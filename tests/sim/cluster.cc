@@ -26,7 +26,13 @@ bool is_in_sync(const wire::ChainMember& member) {
 }
 
 Drive::Drive(World& world, Process& process)
-    : id(DiskId{world.draw() | 1}), disk(process, world.draw()), index(process, world.draw()) {
+    : id(DiskId{world.draw() | 1}),
+      disk(process, world.draw()),
+      index(process, world.draw()),
+      // The smallest is often full, and some groups of changes do not fit in it at all.
+      journal(process, world.draw(), world.one_of<size_t>({24 * kib, 128 * kib})),
+      small_change_bytes(world.one_of<size_t>({0, 8 * kib, 128 * kib})) {
+  journal.max_delay = world.one_of<Duration>({100us, 1ms, 10ms});
   disk.max_delay = world.one_of<Duration>({100us, 1ms, 10ms});
   index.max_delay = world.one_of<Duration>({100us, 1ms, 10ms});
 }
@@ -43,8 +49,9 @@ Node::Node(World& world, Network& network, std::string name, size_t disks)
 }
 
 chain::NodeAgent::Disk Node::open(Drive& drive, std::string path) {
-  drive.store = expect(chunk::open_block_store(process, drive.disk, drive.index,
-                                               {.capacity_bytes = drive.capacity_bytes}),
+  drive.store = expect(chunk::open_block_store(process, drive.disk, drive.index, drive.journal,
+                                               {.capacity_bytes = drive.capacity_bytes,
+                                                .small_change_bytes = drive.small_change_bytes}),
                        "a disk does not open");
   drive.network = network_.connect(process);
   drive.service = std::make_unique<chain::DiskService>(
@@ -112,6 +119,7 @@ void Node::stop(Stop how) {
     drive->network.reset();
     drive->store.reset();
     how == Stop::crash ? drive->disk.crash() : drive->disk.cut_power();
+    how == Stop::crash ? drive->journal.crash() : drive->journal.cut_power();
     drive->index.cut_power();
   }
 }

@@ -10,6 +10,7 @@
 #include "sim/store.h"
 #include "support/memory_disk.h"
 #include "support/memory_index.h"
+#include "support/memory_journal.h"
 
 namespace spate::sim {
 
@@ -28,6 +29,8 @@ struct Drive {
   ClusterId label{};
   testing::MemoryDisk disk;
   testing::MemoryIndex index;
+  testing::MemoryJournal journal;
+  const size_t small_change_bytes;
   uint64_t capacity_bytes = roomy_bytes;  // From the next start on.
 
   // Null while the node is down.

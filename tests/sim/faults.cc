@@ -189,8 +189,8 @@ void Faults::fail_disk() {
   Node& node = pick_node();
   Drive& drive = *node.drives[world_.below(node.drives.size())];
   world_.trace("a disk of {} fails", node.process.name());
-  *world_.one_of({&drive.disk.fail_syncs, &drive.disk.fail_writes, &drive.index.fail_writes}) =
-      true;
+  *world_.one_of({&drive.disk.fail_syncs, &drive.disk.fail_writes, &drive.index.fail_writes,
+                  &drive.journal.fail_writes}) = true;
   lasts([&node] { restore_disks(node); });
 }
 
@@ -201,6 +201,7 @@ void Faults::restore_disks(Node& node) {
     changed |= std::exchange(drive->disk.fail_syncs, false);
     changed |= std::exchange(drive->disk.fail_writes, false);
     changed |= std::exchange(drive->index.fail_writes, false);
+    changed |= std::exchange(drive->journal.fail_writes, false);
   }
   if (!changed) return;
   node.stop(Stop::power_loss);

@@ -1,10 +1,20 @@
 #include "sim/rot.h"
 
-#include "chunk/records.h"
+#include "chunk/overlay.h"
 
 namespace spate::sim {
+namespace {
 
-// By what is durable, which is what a replica would come back with.
+// What a replica would come back with.
+chunk::Overlay durable_view(Cluster& cluster, Drive& drive) {
+  chunk::Overlay overlay(cluster.node_of(drive.id)->process, drive.disk, drive.index);
+  chunk::JournalContents journal = chunk::read_journal(drive.journal, drive.index).value();
+  for (auto& [place, entry] : journal.records) overlay.apply(place.sequence, std::move(entry));
+  return overlay;
+}
+
+}  // namespace
+
 bool Rot::is_settled(const wire::ChunkKey& key) {
   std::optional<wire::ChunkVersion> version;
   size_t copies = 0;
@@ -12,7 +22,8 @@ bool Rot::is_settled(const wire::ChunkKey& key) {
     if (!is_in_sync(member)) continue;
     Drive* drive = cluster_.drive(member.disk());
     if (drive == nullptr) return false;
-    const chunk::ChunkState state = chunk::load_state(drive->index, key).value();
+    chunk::Overlay durable = durable_view(cluster_, *drive);
+    const chunk::ChunkState state = chunk::load_state(durable, key).value();
     if (state.pending || !state.committed || state.committed->header->length == 0) return false;
     if (version && *version != state.committed->header->version) return false;
     version = state.committed->header->version;
@@ -28,11 +39,12 @@ void Rot::strike(const wire::ChunkKey& key) {
   if (remains() && damage_.front().disk != member.disk()) return;
 
   Drive& drive = *cluster_.drive(member.disk());
-  const auto record = chunk::load_state(drive.index, key).value().committed;
+  chunk::Overlay durable = durable_view(cluster_, drive);
+  const auto record = chunk::load_state(durable, key).value().committed;
   const size_t position = world_.below(record->header->length);
   const uint64_t block = chunk::blocks_of(record.get())[position / block_bytes];
   const uint64_t offset = block * block_bytes + position % block_bytes;
-  if (block == chunk::hole || drive.disk.is_flipped(offset)) return;
+  if (block == chunk::hole || durable.holds(block) || drive.disk.is_flipped(offset)) return;
   world_.trace("byte {} of {} rots on {}", position, describe(key),
                cluster_.node_of(drive.id)->process.name());
   world_.count("bits_rotted");
@@ -44,8 +56,9 @@ bool Rot::remains() {
   std::erase_if(damage_, [&](const Damage& damage) {
     Drive* drive = cluster_.drive(damage.disk);
     if (drive == nullptr || !drive->disk.is_flipped(damage.offset)) return true;
+    chunk::Overlay durable = durable_view(cluster_, *drive);
     const chunk::Blocks used =
-        chunk::blocks_only_in(chunk::load_state(drive->index, damage.key).value(), {});
+        chunk::blocks_only_in(chunk::load_state(durable, damage.key).value(), {});
     return std::ranges::find(used, damage.offset / block_bytes) == used.end();
   });
   return !damage_.empty();

@@ -1,6 +1,6 @@
-// The real chunk store over a MemoryDisk and a MemoryIndex. Several may share one ManualScheduler,
-// and each may lose power, or be destroyed, by itself. Unless a test sets delays on the disk or the
-// index, scheduler.advance() finishes every stage() and read().
+// The real chunk store over a disk, an index and a journal in memory. Several may share one
+// ManualScheduler, and each may lose power, or be destroyed, by itself. Unless a test sets delays
+// on the disk or the index, scheduler.advance() finishes every stage() and read().
 #pragma once
 
 #include <memory>
@@ -10,6 +10,7 @@
 #include "support/manual_scheduler.h"
 #include "support/memory_disk.h"
 #include "support/memory_index.h"
+#include "support/memory_journal.h"
 #include "support/results.h"
 
 namespace spate::testing {
@@ -39,11 +40,12 @@ class MachineScheduler final : public io::Scheduler {
 class MemoryChunkStore {
  public:
   explicit MemoryChunkStore(ManualScheduler& scheduler, chunk::BlockStoreOptions options = {},
-                            uint64_t seed = 1)
+                            uint64_t seed = 1, size_t journal_bytes = mib)
       : world_(scheduler),
         machine_(scheduler),
         disk_(machine_, seed),
         index_(machine_, mix64(seed)),
+        journal_(machine_, mix64(seed + 1), journal_bytes),
         options_(options) {
     open();
   }
@@ -52,18 +54,26 @@ class MemoryChunkStore {
   chunk::ChunkStore& store() { return *store_; }
   MemoryDisk& disk() { return disk_; }
   MemoryIndex& index() { return index_; }
+  MemoryJournal& journal() { return journal_; }
   // They take effect at the next power cut.
   chunk::BlockStoreOptions& options() { return options_; }
   // For whatever else should die in a power cut.
   io::Scheduler& scheduler() { return machine_; }
+
+  // Each takes a random time up to this.
+  void slow_writes(Duration max_delay) { disk_.max_delay = journal_.max_delay = max_delay; }
 
   // Loses what was not durable, and opens a new store. Callbacks under way never run.
   void cut_power() {
     machine_.drop_tasks();
     disk_.cut_power();
     index_.cut_power();
+    journal_.cut_power();
     open();
   }
+
+  // Runs the scheduler until the disk and the index have taken in what the journal holds.
+  void settle() { world_.advance(200ms); }
 
   // These two run the scheduler until the operation has finished.
   Result<> stage(chunk::Mutation mutation, chunk::StageAs stage_as) {
@@ -78,7 +88,9 @@ class MemoryChunkStore {
   }
 
  private:
-  void open() { store_ = must(chunk::open_block_store(machine_, disk_, index_, options_)); }
+  void open() {
+    store_ = must(chunk::open_block_store(machine_, disk_, index_, journal_, options_));
+  }
 
   template <class T, class Start>
   Result<T> run(Start start) {
@@ -94,6 +106,7 @@ class MemoryChunkStore {
   MachineScheduler machine_;
   MemoryDisk disk_;
   MemoryIndex index_;
+  MemoryJournal journal_;
   chunk::BlockStoreOptions options_;
   std::unique_ptr<chunk::ChunkStore> store_;
 };

@@ -79,6 +79,10 @@ def test_all_that_was_acknowledged_survives_a_power_cut(volume, new_cluster, scr
             # A new file, since ext4 starts to flush one that was truncated when it is closed.
             unsynced = volume.point / f"unsynced-{turn}"
             unsynced.write_bytes(noise(MIB, turn))
+            # So fresh that only the journals have them.
+            small = {f"small-{turn}-{i}": noise(5000 + i, i) for i in range(20)}
+            for name, data in small.items():
+                (cluster.a / name).write_bytes(data)
             volume.cut_power()
             for pid in pids:
                 with contextlib.suppress(ProcessLookupError):  # It has found its disk gone.
@@ -89,6 +93,7 @@ def test_all_that_was_acknowledged_survives_a_power_cut(volume, new_cluster, scr
             spared = unsynced.exists() and unsynced.read_bytes() == noise(MIB, turn)
             assert not spared, "the cut loses nothing, so this test could not fail"
             cluster.up()
+        assert {name: cluster.read(name) for name in small} == small
         for tree in range(turn + 1):
             assert describe_tree(cluster.a / f"tree-{tree}") == describe_tree(scratch / "expected")
     cluster.check_replicas()

@@ -78,7 +78,10 @@ class ChainTest : public ::testing::Test {
   }
 
   // The first chunk written to a new store lies at the start of its disk.
-  void damage(size_t node, uint32_t offset) { chain.machine(node).disk().flip(offset); }
+  void damage(size_t node, uint32_t offset) {
+    chain.machine(node).settle();
+    chain.machine(node).disk().flip(offset);
+  }
 
   MemoryChain chain;
 };

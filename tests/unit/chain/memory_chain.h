@@ -139,8 +139,11 @@ class MemoryChain final : public client::RoutingSource {
   }
 
   Future<> cut(uint64_t epoch, uint32_t index, uint32_t offset) {
-    const wire::Cut one(inode, Epoch{epoch}, grant()->expires_s, ChunkIndex{index}, offset);
-    return begin<void>([&](Callback<> done) { writers_[0].cut(chain, {one}, std::move(done)); });
+    return cut({{inode, Epoch{epoch}, grant()->expires_s, ChunkIndex{index}, offset}});
+  }
+
+  Future<> cut(const std::vector<wire::Cut>& cuts) {
+    return begin<void>([&](Callback<> done) { writers_[0].cut(chain, cuts, std::move(done)); });
   }
 
   // From whichever replica the client picks.

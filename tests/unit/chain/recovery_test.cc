@@ -84,7 +84,7 @@ TEST_F(Recovery, AFormerHeadLosesTheVersionThatItNeverForwarded) {
 }
 
 TEST_F(Recovery, AHeadThatRejoinsInTheMiddleOfAWriteDoesNotAcknowledgeIt) {
-  chain.machine(head).disk().max_delay = 1s;
+  chain.machine(head).slow_writes(1s);
   const auto write = chain.write(0, "data");
   chain.scheduler.advance(1ms);
   ASSERT_EQ(chain.counter(head, "chunk_writes"), 1);
@@ -95,7 +95,7 @@ TEST_F(Recovery, AHeadThatRejoinsInTheMiddleOfAWriteDoesNotAcknowledgeIt) {
 }
 
 TEST_F(Recovery, AMiddleThatRejoinsInTheMiddleOfAnUpdateDoesNotAcknowledgeIt) {
-  chain.machine(middle).disk().max_delay = 1s;
+  chain.machine(middle).slow_writes(1s);
   const auto write = chain.write(0, "data");
   chain.scheduler.advance(1ms);
   ASSERT_EQ(chain.counter(middle, "chunk_writes"), 1);
@@ -142,6 +142,7 @@ TEST_F(Recovery, ADelayedRollbackDoesNotUndoAVersionThatHasSinceBeenAcknowledged
 TEST_F(Recovery, AChunkThatTheOnlySourceCannotReadHoldsUpNoResyncAndIsMendedLater) {
   chain.arrange({{head, serving}, {middle, serving}, {tail, offline}});
   finish(chain.write(0, "data"));
+  chain.machine(head).settle();
   chain.machine(head).disk().fail_reads = true;
   chain.arrange({{head, serving}, {tail, syncing}, {middle, offline}});
   await_resync(head);
@@ -190,6 +191,18 @@ TEST_F(Recovery, ReplicasDamagedInDifferentBlocksMendEachOtherAfterReads) {
   expect_everywhere(bytes);
   for (const size_t node : {head, middle, tail})
     EXPECT_EQ(chain.counter(node, "repaired_chunks"), 1);
+}
+
+TEST_F(Recovery, RotUnderACachedChunkIsFoundByAVerification) {
+  finish(chain.write(0, "hot"));
+  for (int i = 0; i < 5; ++i) expect_everywhere("hot");
+  EXPECT_EQ(chain.counter(middle, "disk_reads"), 1);
+  damage(middle, 1);
+  wire::VerifyRequestT request;
+  request.key = wire::ChunkKey(MemoryChain::inode, MemoryChain::chain, ChunkIndex::first);
+  chain.service(middle).verify(request, [](auto reply) { EXPECT_TRUE(must(reply).repaired); });
+  chain.scheduler.advance(1s);
+  EXPECT_EQ(chain.counter(middle, "repaired_chunks"), 1);
 }
 
 TEST_F(Recovery, AWriteIntoADamagedBlockWaitsForItsRepair) {

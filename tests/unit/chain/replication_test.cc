@@ -160,8 +160,21 @@ TEST_F(Replication, AWriteFromBeforeACutIsStillRefusedOnceTheFenceIsForgotten) {
   EXPECT_TRUE(fails_with(chain.await(chain.write(0, "late", 0, old)), ESTALE));
 }
 
+TEST_F(Replication, TheFencesOfManyFilesShareAFewWrites) {
+  std::vector<wire::Cut> cuts;
+  for (uint64_t inode = 1; inode <= wire::max_cuts_per_request; ++inode) {
+    cuts.emplace_back(InodeId{inode}, Epoch{2}, chain.grant()->expires_s, ChunkIndex::first, 0);
+  }
+  finish(chain.cut(cuts));
+  for (const size_t node : {head, middle, tail}) {
+    EXPECT_EQ(chain.counter(node, "chunk_writes"), cuts.size());
+    EXPECT_LE(chain.machine(node).journal().writes, 8U);
+    EXPECT_EQ(chain.machine(node).disk().syncs, 0U);
+  }
+}
+
 TEST_F(Replication, ACutCatchesAWriteThatIsStillOnItsWayToTheDisk) {
-  for (const size_t node : {head, middle, tail}) chain.machine(node).disk().max_delay = 50ms;
+  for (const size_t node : {head, middle, tail}) chain.machine(node).slow_writes(50ms);
   std::vector<MemoryChain::Future<Epoch>> writes;
   MemoryChain::Future<> cut;
   for (uint32_t index = 0; index < 200; ++index) {
@@ -256,7 +269,7 @@ TEST(ReplicationUnderFaults, ReplicasConvergeOnEveryAcknowledgedWrite) {
     SCOPED_TRACE(seed);
     MemoryChain chain;
     Random random(seed);
-    for (const size_t node : {head, middle, tail}) chain.machine(node).disk().max_delay = 2ms;
+    for (const size_t node : {head, middle, tail}) chain.machine(node).slow_writes(2ms);
     chain.fate = [&](const Message&) { return random.below(10) == 0 ? Fate::lose : Fate::deliver; };
     std::array<std::string, 2> expected;
     for (int step = 0; step < 40; ++step) {

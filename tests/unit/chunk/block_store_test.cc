@@ -163,6 +163,7 @@ TEST_F(BlockStoreTest, BitRotIsNeverGivenANewChecksum) {
 
 TEST_F(BlockStoreTest, ADamagedRecordIsAnErrorAndNotAnAbsentChunk) {
   must(put(make_mutation(key_, 1, 0, 0, "abc")));
+  memory_.settle();
   std::string& stored = memory_.index().contents.at(chunk_key(Range::committed, key_));
   auto record = must(wire::decode_record<Record>(stored, "record"));
   stored.back() ^= 1;
@@ -227,7 +228,7 @@ TEST_F(BlockStoreTest, GivesFreedZonesBackToTheHostEvenAfterACrash) {
   }
 }
 
-TEST_F(BlockStoreTest, ConcurrentWritesShareOneSyncAndOneBatch) {
+TEST_F(BlockStoreTest, ConcurrentWritesShareOneSyncAndOneRecord) {
   size_t finished = 0;
   for (uint32_t i = 0; i < 100; ++i) {
     store().stage(make_mutation(chunk_at(i), 1, 0, 0, "abc"), StageAs::pending,
@@ -236,21 +237,23 @@ TEST_F(BlockStoreTest, ConcurrentWritesShareOneSyncAndOneBatch) {
   scheduler_.advance();
   EXPECT_EQ(finished, 100U);
   EXPECT_EQ(memory_.disk().syncs, 1U);
-  EXPECT_EQ(memory_.index().batches, 1U);
+  EXPECT_EQ(memory_.journal().writes, 1U);
 }
 
 TEST_F(BlockStoreTest, CommitsRideWithWritesAndRemovalsSkipTheDataSync) {
-  memory_.disk().max_delay = memory_.index().max_delay = 2ms;
+  reopen_with({.small_change_bytes = 0});
+  memory_.slow_writes(2ms);
   for (uint64_t sequence = 1; sequence <= 100; ++sequence) {
     must(put_pending(make_mutation(key_, sequence, 0, 0, "abc")));
     must(store().commit(key_, version_at(sequence)));
   }
   must(put(make_mutation(key_, 101)));
   EXPECT_EQ(memory_.disk().syncs, 100U);
-  EXPECT_EQ(memory_.index().batches, 101U);
+  EXPECT_EQ(memory_.journal().writes, 101U);
 }
 
 TEST_F(BlockStoreTest, AFailedWriteChangesNothing) {
+  reopen_with({.small_change_bytes = 0});
   must(put(make_mutation(key_, 1, 0, 0, "abc")));
   memory_.disk().fail_writes = true;
   EXPECT_TRUE(fails_with(put(make_mutation(key_, 2, 0, 0, "def")), EIO));
@@ -262,18 +265,19 @@ TEST_F(BlockStoreTest, AFailedWriteChangesNothing) {
 
 TEST_F(BlockStoreTest, AFailedReadIsAnErrorThatNamesTheChunk) {
   must(put(make_mutation(key_, 1, 0, 0, "abc")));
+  memory_.settle();
   memory_.disk().fail_reads = true;
   EXPECT_TRUE(fails_with(memory_.read(key_, version_at(1)), EIO, wire::describe(key_)));
   EXPECT_TRUE(fails_with(put(make_mutation(key_, 2, 3, 3, "d")), EIO, wire::describe(key_)));
 }
 
-TEST_F(BlockStoreTest, AFailedSyncOrBatchStopsChangesForGoodButNotReads) {
+TEST_F(BlockStoreTest, AFailedSyncOrRecordStopsChangesForGoodButNotReads) {
   must(put_pending(make_mutation(key_, 1, 0, 0, "abc")));
-  for (bool* failing : {&memory_.disk().fail_syncs, &memory_.index().fail_writes}) {
+  for (bool* failing : {&memory_.disk().fail_syncs, &memory_.journal().fail_writes}) {
     memory_.cut_power();
     EXPECT_EQ(store().fault(), "");
     *failing = true;
-    EXPECT_TRUE(fails_with(put(make_mutation(key_, 2, 0, 0, "def")), EIO, "told to fail"));
+    EXPECT_TRUE(fails_with(put(make_mutation(key_, 2, 0, 0, megabyte_)), EIO, "told to fail"));
     *failing = false;
     EXPECT_NE(store().fault(), "");
     EXPECT_TRUE(fails_with(put(make_mutation(key_, 2)), EIO));
@@ -290,7 +294,7 @@ TEST_F(BlockStoreTest, ForgetsAVersionAnHourAfterItExpiresButKeepsItsSequence) {
   memory_.cut_power();
   EXPECT_FALSE(must(store().find(key_)).latest());
   EXPECT_EQ(store().highest_sequence(), 1000U);
-  EXPECT_EQ(memory_.index().contents.size(), 1U);
+  EXPECT_EQ(memory_.index().contents.size(), 2U);  // The sequence and the checkpoint.
 }
 
 TEST_F(BlockStoreTest, KeepsAnExpiredChunkThatIsInUseAgain) {
@@ -338,10 +342,11 @@ TEST_F(BlockStoreTest, CountsTheBlocksOfEachChainAndKeepsTheCountsWithoutReading
   must(put(make_mutation(key_, 1, 0, 0, megabyte_)));
   must(put_pending(make_mutation(key_, 2, mib, 5000, "new")));
   EXPECT_EQ(blocks_by_chain(), (BlocksByChain{{1, 257}, {3, 1}}));
+  memory_.settle();
   const size_t gets = memory_.index().gets;
   memory_.cut_power();
   EXPECT_EQ(blocks_by_chain(), (BlocksByChain{{1, 257}, {3, 1}}));
-  EXPECT_EQ(memory_.index().gets, gets + 1);  // The highest sequence.
+  EXPECT_EQ(memory_.index().gets, gets + 2);  // The sequence and the checkpoint.
 
   must(store().commit(key_, version_at(2)));
   must(put(make_mutation(chunk_at(0, 7, 3), 2)));
@@ -352,13 +357,15 @@ TEST_F(BlockStoreTest, CountsAStoreWithoutCountsOnce) {
   must(put(make_mutation(key_, 1, 0, 0, megabyte_)));
   must(put_pending(make_mutation(key_, 2, mib, 5000, "new")));
   must(put_pending(make_mutation(chunk_at(0, 7, 3), 1, 0, 0, "abc")));
+  memory_.settle();
   auto& contents = memory_.index().contents;
-  const auto with_counts = contents;
+  auto with_counts = contents;
   std::erase_if(contents, [](const auto& pair) { return pair.first[0] == raw(Range::usage); });
   ASSERT_NE(contents, with_counts);
   memory_.cut_power();
   EXPECT_EQ(blocks_by_chain(), (BlocksByChain{{1, 257}, {3, 1}}));
-  scheduler_.advance();
+  memory_.settle();
+  with_counts[range_begin(Range::journal)] = contents[range_begin(Range::journal)];
   EXPECT_EQ(contents, with_counts);
 }
 
@@ -377,6 +384,7 @@ TEST_F(BlockStoreTest, TakesAVersionEqualToOrLowerThanThePresentOne) {
   nothing.header.expires_s = 1;
   must(put(nothing));
   EXPECT_EQ(must(store().find(key_)).latest()->version, wire::ChunkVersion());
+  memory_.settle();
   EXPECT_EQ(used_blocks(), 0U);
   scheduler_.advance(61s);
   EXPECT_FALSE(must(store().find(key_)).latest());
@@ -395,6 +403,7 @@ TEST_F(BlockStoreTest, ADamagedChunkStaysDamagedWhenCopied) {
 
 TEST_F(BlockStoreTest, DamagePastTheLengthIsNoDamage) {
   must(put(make_mutation(key_, 1, 0, 0, "abc")));
+  memory_.settle();
   memory_.disk().rot(4000);
   EXPECT_EQ(must(memory_.read(key_, version_at(1), 1, 1)).data.view(), "b");
   must(put(make_mutation(key_, 2, 3, 4050, "d")));
@@ -431,6 +440,7 @@ TEST_F(BlockStoreTest, ReportsNoMoreCapacityThanItsHostHasRoomFor) {
 
 TEST_F(BlockStoreTest, ADamagedIndexIsAFaultAndIsReportedOnce) {
   must(put(make_mutation(key_, 1, 0, 0, "abc")));
+  memory_.settle();
   memory_.index().contents.at(chunk_key(Range::committed, key_)).back() ^= 1;
   int reports = 0;
   reopen_with({.on_damage = [&](const Error&) { ++reports; }});
@@ -441,6 +451,7 @@ TEST_F(BlockStoreTest, ADamagedIndexIsAFaultAndIsReportedOnce) {
 }
 
 TEST_F(BlockStoreTest, RepeatedFailedWritesAreAFaultButRareOnesAreNot) {
+  reopen_with({.small_change_bytes = 0});
   memory_.disk().fail_writes = true;
   for (const Duration gap : {Duration(1h), Duration(1s)}) {
     EXPECT_EQ(store().fault(), "");

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "chunk/records.h"
+#include "chunk/overlay.h"
 #include "support/memory_chunk_store.h"
 #include "support/mutations.h"
 
@@ -36,9 +36,14 @@ class Workload {
   explicit Workload(uint64_t seed)
       : random_(seed),
         // A cache that holds little and a capacity that is often reached.
-        memory_(scheduler_, {.capacity_bytes = 36 * block_bytes, .record_cache_bytes = 1500},
-                seed) {
+        // So is the end of the journal, and some changes are too large for it.
+        memory_(scheduler_,
+                {.capacity_bytes = 36 * block_bytes,
+                 .record_cache_bytes = 1500,
+                 .small_change_bytes = seed % 4 * 3 * block_bytes},
+                seed, seed % 3 == 0 ? 32 * kib : 256 * kib) {
     memory_.disk().max_delay = Duration(random_.below(3'000'000));
+    memory_.journal().max_delay = Duration(random_.below(3'000'000));
     memory_.disk().read_delay = Duration(random_.below(20'000'000));
     memory_.index().max_delay = Duration(random_.below(3'000'000));
   }
@@ -171,9 +176,12 @@ class Workload {
 
   // The blocks in use are exactly those that the records name, and no two chunks share one.
   void check_space() {
+    Overlay durable(scheduler_, memory_.disk(), memory_.index());
+    JournalContents journal = must(read_journal(memory_.journal(), memory_.index()));
+    for (auto& [place, entry] : journal.records) durable.apply(place.sequence, std::move(entry));
     std::map<uint64_t, uint32_t> owners;
     for (uint32_t index = 0; index < chunk_count; ++index) {
-      const ChunkState state = must(load_state(memory_.index(), chunk_at(index)));
+      const ChunkState state = must(load_state(durable, chunk_at(index)));
       for (const Record* record : {state.committed.get(), state.pending.get()}) {
         for (const uint64_t block : blocks_of(record)) {
           if (block == hole) continue;

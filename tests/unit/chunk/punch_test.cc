@@ -69,6 +69,7 @@ TEST_F(PunchedStore, AFullStoreStillPunchesAndThenTakesWritesAgain) {
 }
 
 TEST_F(PunchedStore, ADamagedEdgeIsNotGivenANewChecksum) {
+  memory_.settle();
   memory_.disk().flip(4000);
   EXPECT_TRUE(fails_with(punch({{10, 20}}), EBADMSG, "block 0"));
   EXPECT_TRUE(punch({{0, block_bytes}}));

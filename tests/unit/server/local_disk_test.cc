@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <filesystem>
+#include <thread>
 
 #include "base/files.h"
 #include "chunk/records.h"
@@ -53,12 +54,22 @@ class LocalDiskTest : public ::testing::Test {
     return std::string(read.data.view());
   }
 
+  // The first of a new disk, which is the first write to its index.
+  void await_checkpoint() {
+    const TimePoint deadline = loop_->now() + 1min;
+    while (fs::file_size(index_file(".log")) == 0) {
+      ASSERT_LT(loop_->now(), deadline);
+      std::this_thread::sleep_for(5ms);
+    }
+  }
+
   DiskId make_disk_with_a_chunk() {
     close();
     fs::remove_all(folder_);
     must(open());
     must(disk_->join(ClusterId{5}));
     stage(make_mutation(key_, 1, 0, 0, "abc"));
+    await_checkpoint();
     must(open());  // Moves the record from the index's log to a table.
     const DiskId id = disk_->id();
     close();
@@ -158,6 +169,20 @@ TEST_F(LocalDiskTest, FinishesAnInterruptedCreation) {
   EXPECT_NE(disk_->id(), DiskId{9});
 }
 
+TEST_F(LocalDiskTest, GivesAJournalToADiskWithoutOneAndThenShutsOutOlderReleases) {
+  wire::DiskLabelT label;
+  label.disk = make_disk_with_a_chunk();
+  must(replace_file(label_, wire::encode_record(label)));
+  fs::remove(folder_ + "/journal-witness");
+  fs::resize_file(folder_ + "/journal", 100);  // An earlier attempt was interrupted.
+  must(open());
+  EXPECT_EQ(disk_->id(), label.disk);
+  EXPECT_EQ(read(1), "abc");
+  EXPECT_TRUE(fails_with(
+      wire::decode_record<wire::DiskLabelT>(must(read_small_file(label_, kib)), "the label"),
+      EPROTONOSUPPORT));
+}
+
 TEST_F(LocalDiskTest, RefusesALabelThatIsDamagedOrNewer) {
   make_disk_with_a_chunk();
   std::string stored = must(read_small_file(label_, kib));
@@ -175,6 +200,10 @@ TEST_F(LocalDiskTest, StartsAsANewDiskOfTheSameClusterWhateverFileIsLostOrDamage
       [&] { fs::remove_all(folder_ + "/index"); },
       [&] { fs::remove(folder_ + "/data-0000"); },
       [&] { fs::resize_file(folder_ + "/data-0000", 0); },
+      [&] { fs::remove(folder_ + "/journal"); },
+      [&] { fs::resize_file(folder_ + "/journal", mib); },
+      [&] { fs::remove(folder_ + "/journal-witness"); },
+      [&] { must(replace_file(folder_ + "/journal-witness", random_bytes(40, 1))); },
       [&] { fs::remove(index_file("CURRENT")); },
       [&] { fs::remove(index_file("MANIFEST")); },
       [&] { fs::remove(index_file("witness")); },
