@@ -9,6 +9,7 @@
 #include "cli/fsck_replicas.h"
 #include "cluster/stripe.h"
 #include "meta/namespace_check.h"
+#include "meta/seals.h"
 
 namespace spate::cli {
 namespace {
@@ -283,8 +284,10 @@ Result<> report_files_on(const std::set<ChainId>& lost, std::span<const wire::In
   for (const wire::InodeClaim& claim : inodes) request.inodes.push_back(raw(claim.id()));
   const wire::InspectReplyT reply = SPATE_TRY(shared.cluster.serve(request));
   for (const auto& found : reply.inodes) {
-    if (!found->inode || found->inode->links == 0) continue;
+    if (!found->inode) continue;
     const wire::InodeT& file = *found->inode;
+    const bool is_manifest = meta::has_seal(file, SealId{raw(file.id)});
+    if (file.links == 0 && !is_manifest) continue;
     const Result<std::vector<ChainId>> chains = meta::reached_chains(file, shared.routing);
     for (size_t i = 0; chains && i < chains->size(); ++i) {
       if (i * file.layout.chunk_bytes() >= file.length || !lost.contains((*chains)[i])) continue;

@@ -122,7 +122,7 @@ Result<wire::InodeReplyT> run(Context& context, const wire::SetAttributeRequestT
     SPATE_TRY(add_attribute(inodes, inode, request.name, request.value));
   }
   inode.ctime_ns = inodes.now_ns();
-  inodes.save(inode);
+  SPATE_TRY(inodes.save(inode));
   return reply_with(SPATE_TRY(inodes.with_attributes(std::move(inode))));
 }
 

@@ -32,10 +32,10 @@ Result<wire::EmptyT> run(Context& context, const wire::DetachRequestT& request) 
   SPATE_TRY(check_removal(caller, place.directory, top));
   if (!is_directory(top)) return refuse(ENOTDIR);
 
-  inodes.remove_entry(place.directory.id, place.name, top);
+  SPATE_TRY(inodes.remove_entry(place.directory, place.name, top));
   top.parent = InodeId::none;
   top.ctime_ns = inodes.now_ns();
-  inodes.save(top);
+  SPATE_TRY(inodes.save(top));
 
   wire::DetachmentT detachment;
   detachment.caller = std::make_unique<Caller>(caller);

@@ -19,13 +19,6 @@ Result<> check_length(const Inode& file, uint64_t length) {
   return {};
 }
 
-// Until a cut is finished, old bytes lie past the length, and growing the file would show them.
-Result<> check_not_cutting(Context& context, const Inode& file) {
-  if (!file.cutting) return {};
-  context.unfinished_cut = file.id;
-  return fail(postponed, "the file is being truncated");
-}
-
 void note_new_data(const Context& context, Inode& file) {
   file.mtime_ns = file.ctime_ns = context.inodes.now_ns();
   ++file.data_version;
@@ -67,6 +60,26 @@ Result<> set_length(Context& context, const Caller& caller, Inode& file, uint64_
   return drop_capabilities(context.inodes, file);
 }
 
+Result<wire::OpenReplyT> create(Context& context, const wire::OpenRequestT& request,
+                                const Place& place) {
+  Inode file =
+      SPATE_TRY(add_inode(context, *request.caller, place, wire::FileKind::file, request.mode));
+  file.layout = SPATE_TRY(layout_for(context, place.directory.layout));
+  file.epoch = Epoch::first;
+  file.write_reach = request.write ? 1 : 0;
+  SPATE_TRY(context.inodes.save(file));
+  return reply_with_grant(context, std::move(file), request.write);
+}
+
+}  // namespace
+
+// Until a cut is finished, old bytes lie past the length, and growing the file would show them.
+Result<> check_not_cutting(Context& context, const Inode& file) {
+  if (!file.cutting) return {};
+  context.unfinished_cut = file.id;
+  return fail(postponed, "the file is being truncated");
+}
+
 Result<wire::Layout> layout_for(const Context& context, const wire::Layout& pattern) {
   const cluster::RoutingPtr routing = context.routing();
   const wire::ChainTableT* table = routing->table(pattern.chain_table());
@@ -76,7 +89,8 @@ Result<wire::Layout> layout_for(const Context& context, const wire::Layout& patt
   return new_layout(pattern, context.fresh_id, *routing);
 }
 
-Result<wire::OpenReplyT> grant(Context& context, Inode file, bool write) {
+Result<wire::OpenReplyT> reply_with_grant(Context& context, Inode file, bool write) {
+  if (write) SPATE_TRY(check_mutable(file));
   wire::OpenReplyT reply;
   if (write) reply.room_bytes = SPATE_TRY(room_bytes(context.trees, file));
   reply.grant = std::make_unique<wire::GrantT>();
@@ -87,19 +101,6 @@ Result<wire::OpenReplyT> grant(Context& context, Inode file, bool write) {
   reply.inode = std::make_unique<Inode>(std::move(file));
   return reply;
 }
-
-Result<wire::OpenReplyT> create(Context& context, const wire::OpenRequestT& request,
-                                const Place& place) {
-  Inode file =
-      SPATE_TRY(add_inode(context, *request.caller, place, wire::FileKind::file, request.mode));
-  file.layout = SPATE_TRY(layout_for(context, place.directory.layout));
-  file.epoch = Epoch::first;
-  file.write_reach = request.write ? 1 : 0;
-  context.inodes.save(file);
-  return grant(context, std::move(file), request.write);
-}
-
-}  // namespace
 
 Result<wire::OpenReplyT> run(Context& context, const wire::OpenRequestT& request) {
   const Caller& caller = *request.caller;
@@ -123,20 +124,23 @@ Result<wire::OpenReplyT> run(Context& context, const wire::OpenRequestT& request
   if (request.truncate) SPATE_TRY(set_length(context, caller, file, 0));
   const bool widens = request.write && file.write_reach == 0;
   if (widens) file.write_reach = 1;
-  if (widens || request.truncate) context.inodes.save(file);
-  return grant(context, std::move(file), request.write);
+  if (widens || request.truncate) SPATE_TRY(context.inodes.save(file));
+  return reply_with_grant(context, std::move(file), request.write);
 }
 
 Result<wire::OpenReplyT> run(Context& context, const wire::GrantRequestT& request) {
   Inode file = SPATE_TRY(context.inodes.load(request.inode));
   SPATE_TRY(check_is_file(file));
   const uint32_t reach = std::min(request.write_reach, file.layout.stripe_width());
-  if (reach > 0) SPATE_TRY(check_not_cutting(context, file));
+  if (reach > 0) {
+    SPATE_TRY(check_mutable(file));
+    SPATE_TRY(check_not_cutting(context, file));
+  }
   if (reach > file.write_reach) {
     file.write_reach = reach;
-    context.inodes.save(file);
+    SPATE_TRY(context.inodes.save(file));
   }
-  return grant(context, std::move(file), reach > 0);
+  return reply_with_grant(context, std::move(file), reach > 0);
 }
 
 Result<wire::InodeReplyT> run(Context& context, const wire::ChangeRequestT& request) {
@@ -148,6 +152,7 @@ Result<wire::InodeReplyT> run(Context& context, const wire::ChangeRequestT& requ
   SPATE_TRY(check_change(request, inode));
 
   if (request.length) SPATE_TRY(set_length(context, *request.caller, inode, *request.length));
+  if (request.mode || request.uid || request.gid) SPATE_TRY(inodes.break_routes(inode));
   change_ownership(inode, request);
   if ((request.uid || request.gid) && !is_directory(inode)) {
     SPATE_TRY(drop_capabilities(inodes, inode));
@@ -160,7 +165,7 @@ Result<wire::InodeReplyT> run(Context& context, const wire::ChangeRequestT& requ
     if (is_directory(inode)) inodes.forget_modification(inode.id);
   }
   inode.ctime_ns = inodes.now_ns();
-  inodes.save(inode);
+  SPATE_TRY(inodes.save(inode));
   return reply_with(SPATE_TRY(inodes.with_attributes(std::move(inode))));
 }
 
@@ -169,6 +174,10 @@ Result<wire::InodeReplyT> run(Context& context, const wire::PublishRequestT& req
   SPATE_TRY(check_is_file(file));
   if (request.epoch > file.epoch) {
     return fail(EINVAL, "epoch {} was never granted", raw(request.epoch));
+  }
+  SPATE_TRY(check_mutable(file));
+  if (request.epoch < file.sealed_epoch) {
+    return fail(EPERM, "the file was sealed while it was being written");
   }
   const uint64_t old_length = file.length;
   // An older epoch's length is void, but what it wrote below the cut is still news to caches.
@@ -180,20 +189,21 @@ Result<wire::InodeReplyT> run(Context& context, const wire::PublishRequestT& req
   }
   file.allocated_bytes = estimate_allocation(file, request, file.length > old_length);
   note_new_data(context, file);
-  context.inodes.save(file);
+  SPATE_TRY(context.inodes.save(file));
   return reply_with_room(context, std::move(file));
 }
 
 Result<wire::InodeReplyT> run(Context& context, const wire::AllocateRequestT& request) {
   Inode file = SPATE_TRY(context.inodes.load(request.inode));
   SPATE_TRY(check_is_file(file));
+  SPATE_TRY(check_mutable(file));
   SPATE_TRY(check_length(file, request.length));
   if (request.length > file.length) {
     SPATE_TRY(check_not_cutting(context, file));
     SPATE_TRY(resize(context, file, request.length));
     SPATE_TRY(check_quotas(context.trees));
     note_new_data(context, file);
-    context.inodes.save(file);
+    SPATE_TRY(context.inodes.save(file));
   }
   return reply_with_room(context, std::move(file));
 }

@@ -34,4 +34,10 @@ Result<InodeId> InodeIds::next() {
   return InodeId{next_++};
 }
 
+Result<InodeId> InodeIds::next_if_reserved() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || next_ == end_) return fail(EAGAIN, "no inode id is at hand");
+  return InodeId{next_++};
+}
+
 }  // namespace spate::meta

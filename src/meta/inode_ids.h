@@ -15,6 +15,8 @@ class InodeIds {
 
   // May run a transaction of its own.
   Result<InodeId> next();
+  // As next(), if that need not wait for the store; otherwise EAGAIN.
+  Result<InodeId> next_if_reserved();
 
  private:
   kv::Store& store_;

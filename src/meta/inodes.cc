@@ -13,11 +13,29 @@ Epoch next_epoch(Epoch epoch, int64_t now_ns) {
   return Epoch{std::max(raw(epoch) + 1, now_us)};
 }
 
+Result<> check_mutable(const Inode& inode) {
+  if (inode.seals.empty()) return {};
+  return fail(EPERM, "the {} is sealed", is_directory(inode) ? "directory" : "file");
+}
+
+// The reads conflict with the end of a seal, so whoever sees a tag may rely on it until the commit.
+Result<> Inodes::drop_dead_seals(Inode& inode) {
+  for (const uint64_t seal : inode.seals) {
+    if (is_seal_alive_.contains(seal)) continue;
+    const auto record =
+        SPATE_TRY(transaction_.get(keys::seal(SealId{seal}), kv::Read::serializable));
+    is_seal_alive_[seal] = record.has_value();
+  }
+  std::erase_if(inode.seals, [&](uint64_t seal) { return !is_seal_alive_[seal]; });
+  return {};
+}
+
 Result<std::optional<Inode>> Inodes::find(InodeId id) {
   const auto stored = SPATE_TRY(transaction_.get(keys::inode(id), kv::Read::serializable));
   if (!stored) return std::nullopt;
   Result<Inode> inode = wire::decode_record<Inode>(*stored, "its record");
   if (!inode) return fail_about(fmt::format("inode {}", raw(id)), inode.error());
+  SPATE_TRY(drop_dead_seals(*inode));
   return *std::move(inode);
 }
 
@@ -41,7 +59,13 @@ Result<Inode> Inodes::with_attributes(Inode inode) {
   return inode;
 }
 
-void Inodes::save(const Inode& inode) {
+Result<> Inodes::save(const Inode& inode) {
+  SPATE_TRY(check_mutable(inode));
+  save_bookkeeping(inode);
+  return {};
+}
+
+void Inodes::save_bookkeeping(const Inode& inode) {
   transaction_.set(keys::inode(inode.id), wire::encode_record(inode));
 }
 
@@ -114,15 +138,22 @@ void Inodes::note_change(InodeId directory, const Inode& child, int64_t entries_
   if (is_directory(child)) transaction_.add(keys::subdirectories(directory), entries_added);
 }
 
-void Inodes::add_entry(InodeId directory, std::string_view name, const Inode& child) {
-  transaction_.set(keys::entry(directory, name),
+Result<> Inodes::add_entry(const Inode& directory, std::string_view name, const Inode& child) {
+  SPATE_TRY(check_mutable(directory));
+  SPATE_TRY(check_mutable(child));
+  transaction_.set(keys::entry(directory.id, name),
                    wire::encode_record(wire::DirectoryEntryT{.inode = child.id}));
-  note_change(directory, child, 1);
+  note_change(directory.id, child, 1);
+  return {};
 }
 
-void Inodes::remove_entry(InodeId directory, std::string_view name, const Inode& child) {
-  transaction_.clear(keys::entry(directory, name));
-  note_change(directory, child, -1);
+Result<> Inodes::remove_entry(const Inode& directory, std::string_view name, const Inode& child) {
+  SPATE_TRY(check_mutable(directory));
+  SPATE_TRY(check_mutable(child));
+  SPATE_TRY(break_routes(child));
+  transaction_.clear(keys::entry(directory.id, name));
+  note_change(directory.id, child, -1);
+  return {};
 }
 
 void Inodes::erase(const Inode& inode) {
@@ -133,6 +164,23 @@ void Inodes::erase(const Inode& inode) {
     transaction_.clear(keys::modified(inode.id));
     transaction_.clear(keys::subdirectories(inode.id));
   }
+}
+
+// The first clients of a dataset all do this at once, and must not conflict. A mark that is cleared
+// meanwhile does no harm, since the generation has then risen.
+Result<> Inodes::watch(InodeId id) {
+  const std::string key = keys::watch(id);
+  if (!SPATE_TRY(transaction_.get(key, kv::Read::snapshot))) transaction_.set(key, "");
+  return {};
+}
+
+Result<> Inodes::break_routes(const Inode& inode) {
+  if (!is_directory(inode) && !is_symlink(inode)) return {};
+  const std::string key = keys::watch(inode.id);
+  if (!SPATE_TRY(transaction_.get(key, kv::Read::serializable))) return {};
+  transaction_.clear(key);
+  transaction_.add(keys::route_generation(), 1);
+  return {};
 }
 
 void Inodes::begin_cut(Inode& file) {

@@ -3,6 +3,7 @@
 
 #include <cerrno>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,9 @@ Epoch next_epoch(Epoch epoch, int64_t now_ns);
   return fail({code, error_text(code)});
 }
 
+// EPERM if it is sealed.
+Result<> check_mutable(const Inode& inode);
+
 // The error of a request that cannot be served yet. It reaches the client as EAGAIN, which inside
 // a transaction would mean "run again at once".
 inline constexpr int postponed = ERESTART;
@@ -41,6 +45,9 @@ struct Entry {
 
 // A directory's times and links are partly kept outside its inode: they are right only after
 // with_attributes().
+//
+// This is where seals are enforced. An inode is read with the tags of living seals only, and no
+// call but save_bookkeeping() changes one that has any, or its entries or names.
 class Inodes {
  public:
   Inodes(kv::Transaction& transaction, WallTime now)
@@ -53,7 +60,9 @@ class Inodes {
   // ESTALE if it is gone.
   Result<Inode> load(InodeId id);
   Result<Inode> with_attributes(Inode inode);
-  void save(const Inode& inode);
+  [[nodiscard]] Result<> save(const Inode& inode);
+  // For changes that no user can see, and so no seal forbids: tags, and the progress of a cut.
+  void save_bookkeeping(const Inode& inode);
   // Makes the mtime in the directory's inode count again, until its entries next change.
   void forget_modification(InodeId directory);
 
@@ -72,10 +81,17 @@ class Inodes {
   Result<bool> contains(InodeId ancestor, Inode directory);
 
   // These change a directory, and leave `child` as it is.
-  void add_entry(InodeId directory, std::string_view name, const Inode& child);
-  void remove_entry(InodeId directory, std::string_view name, const Inode& child);
+  [[nodiscard]] Result<> add_entry(const Inode& directory, std::string_view name,
+                                   const Inode& child);
+  [[nodiscard]] Result<> remove_entry(const Inode& directory, std::string_view name,
+                                      const Inode& child);
   // Its counters and extended attributes go with it.
   void erase(const Inode& inode);
+
+  // A route leads through this directory or symlink.
+  Result<> watch(InodeId id);
+  // Voids the routes through an inode that moves, goes or changes its permissions.
+  Result<> break_routes(const Inode& inode);
 
   // Starts a new epoch, and records that the chains have yet to be cut at the length of the file.
   // After either of these, the caller saves the file.
@@ -84,10 +100,12 @@ class Inodes {
 
  private:
   Result<Inode> load_entry(std::string_view stored);
+  Result<> drop_dead_seals(Inode& inode);
   void note_change(InodeId directory, const Inode& child, int64_t entries_added);
 
   kv::Transaction& transaction_;
   const int64_t now_ns_;
+  std::map<uint64_t, bool> is_seal_alive_;
 };
 
 }  // namespace spate::meta

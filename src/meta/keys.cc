@@ -53,6 +53,11 @@ Kind kind_of(std::string_view key) {
   if (key.starts_with("mx")) return Kind::detachment;
   if (key.starts_with("my")) return Kind::removal_level;
   if (key.starts_with("mk")) return Kind::locks;
+  if (key.starts_with("ms")) return key.size() == numbered_bytes ? Kind::seal : Kind::seal_counter;
+  if (key.starts_with("mb")) return Kind::freeze;
+  if (key.starts_with("mc")) return Kind::fence_batch;
+  if (key.starts_with("mu")) return Kind::revocation;
+  if (key.starts_with("mv")) return Kind::watch;
   return Kind::other;
 }
 
@@ -83,6 +88,12 @@ std::string tree(InodeId top) { return make("mq", raw(top)); }
 std::string tree_bytes(InodeId top) { return tree(top) + 'b'; }
 std::string tree_inodes(InodeId top) { return tree(top) + 'i'; }
 
+std::string seal(SealId seal) { return make("ms", raw(seal)); }
+std::string seal_inodes(SealId id) { return seal(id) + 'i'; }
+std::string seal_unfenced(SealId id) { return seal(id) + 'f'; }
+std::string watch(InodeId id) { return make("mv", raw(id)); }
+std::string route_generation() { return "mg"; }
+
 std::string lease(ClientId client) { return make("ml", raw(client)); }
 kv::KeyRange leases() { return under("ml"); }
 std::string open_files(ClientId client, uint64_t part) { return make("mh", raw(client), part); }
@@ -108,6 +119,16 @@ std::string detachment(InodeId top) { return make("mx", raw(top)); }
 kv::KeyRange detachments() { return under("mx"); }
 std::string detachment_count() { return "mp"; }
 std::string removal_level(InodeId top, uint64_t depth) { return make("my", raw(top), depth); }
+std::string freeze(SealId seal, InodeId directory) { return make("mb", raw(seal), raw(directory)); }
+kv::KeyRange freezes() { return under("mb"); }
+kv::KeyRange freezes(SealId seal) { return under(make("mb", raw(seal))); }
+std::string fence_batch(SealId seal, InodeId first_file) {
+  return make("mc", raw(seal), raw(first_file));
+}
+kv::KeyRange fence_batches() { return under("mc"); }
+kv::KeyRange fence_batches(SealId seal) { return under(make("mc", raw(seal))); }
+std::string revocation(SealId seal) { return make("mu", raw(seal)); }
+kv::KeyRange revocations() { return under("mu"); }
 
 uint64_t place_in(std::string_view key) { return number_at(key, tag_bytes); }
 ClientId client_in(std::string_view key) { return ClientId{number_at(key, tag_bytes)}; }
@@ -119,5 +140,6 @@ InodeId top_in(std::string_view key) { return InodeId{number_at(key, tag_bytes)}
 uint64_t depth_in(std::string_view level_key) {
   return number_at(level_key, tag_bytes + number_bytes);
 }
+SealId seal_in(std::string_view key) { return SealId{number_at(key, tag_bytes)}; }
 
 }  // namespace spate::meta::keys

@@ -28,6 +28,12 @@ enum class Kind {
   detachment,
   removal_level,
   locks,
+  seal,
+  seal_counter,
+  freeze,
+  fence_batch,
+  revocation,
+  watch,
   other
 };
 
@@ -61,6 +67,12 @@ std::string tree(InodeId top);
 std::string tree_bytes(InodeId top);
 std::string tree_inodes(InodeId top);
 
+std::string seal(SealId seal);
+std::string seal_inodes(SealId seal);
+std::string seal_unfenced(SealId seal);
+std::string watch(InodeId id);
+std::string route_generation();
+
 std::string lease(ClientId client);
 kv::KeyRange leases();
 std::string open_files(ClientId client, uint64_t part);
@@ -85,6 +97,14 @@ std::string detachment(InodeId top);
 kv::KeyRange detachments();
 std::string detachment_count();
 std::string removal_level(InodeId top, uint64_t depth);
+std::string freeze(SealId seal, InodeId directory);
+kv::KeyRange freezes();
+kv::KeyRange freezes(SealId seal);
+std::string fence_batch(SealId seal, InodeId first_file);
+kv::KeyRange fence_batches();
+kv::KeyRange fence_batches(SealId seal);
+std::string revocation(SealId seal);
+kv::KeyRange revocations();
 
 // The client of a lease's key, the inode of any queue's key, and the chain of a removal's key.
 ClientId client_in(std::string_view key);
@@ -93,5 +113,7 @@ ChainId chain_in(std::string_view key);
 // The top directory in the key of a tree, its counters, a walk or a removal's level.
 InodeId top_in(std::string_view key);
 uint64_t depth_in(std::string_view level_key);
+// The seal in the key of its record, its counters or its queues.
+SealId seal_in(std::string_view key);
 
 }  // namespace spate::meta::keys

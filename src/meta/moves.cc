@@ -108,15 +108,15 @@ Result<wire::EmptyT> run(Context& context, const wire::RenameRequestT& request) 
   SPATE_TRY(check_rights_to_rename(caller, from, to, request.exchange));
   SPATE_TRY(check_trees_of_rename(trees, from, to, request.exchange));
 
-  inodes.remove_entry(from.directory.id, from.name, *from.inode);
+  SPATE_TRY(inodes.remove_entry(from.directory, from.name, *from.inode));
   if (request.exchange) {
-    inodes.remove_entry(to.directory.id, to.name, *to.inode);
+    SPATE_TRY(inodes.remove_entry(to.directory, to.name, *to.inode));
     SPATE_TRY(add_name(trees, from.directory, from.name, *to.inode));
   } else if (to.inode) {
     if (is_directory(*to.inode) && !SPATE_TRY(inodes.is_empty(to.inode->id))) {
       return refuse(ENOTEMPTY);
     }
-    SPATE_TRY(drop_name(trees, to.directory.id, to.name, *to.inode));
+    SPATE_TRY(drop_name(trees, to.directory, to.name, *to.inode));
   }
   SPATE_TRY(add_name(trees, to.directory, to.name, *from.inode));
   SPATE_TRY(check_quotas_of_move(trees, from.directory, to.directory));

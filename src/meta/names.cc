@@ -100,7 +100,7 @@ Result<wire::InodeReplyT> run(Context& context, const wire::MakeRequestT& reques
     inode.symlink_target = request.symlink_target;
     inode.length = request.symlink_target.size();
   }
-  context.inodes.save(inode);
+  SPATE_TRY(context.inodes.save(inode));
   return reply_with(std::move(inode));
 }
 
@@ -120,7 +120,7 @@ Result<wire::EmptyT> run(Context& context, const wire::RemoveRequestT& request) 
   SPATE_TRY(check_removal(*request.caller, place.directory, inode));
   if (is_directory(inode) != request.directory) return refuse(request.directory ? ENOTDIR : EISDIR);
   if (request.directory && !SPATE_TRY(context.inodes.is_empty(inode.id))) return refuse(ENOTEMPTY);
-  SPATE_TRY(drop_name(context.trees, place.directory.id, place.name, inode));
+  SPATE_TRY(drop_name(context.trees, place.directory, place.name, inode));
   return wire::EmptyT{};
 }
 
@@ -142,7 +142,7 @@ Result<wire::InodeReplyT> run(Context& context, const wire::SetLayoutRequestT& r
   if (pattern != directory.layout) {
     directory.layout = pattern;
     directory.ctime_ns = inodes.now_ns();
-    inodes.save(directory);
+    SPATE_TRY(inodes.save(directory));
   }
   return reply_with(SPATE_TRY(inodes.with_attributes(std::move(directory))));
 }

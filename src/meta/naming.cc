@@ -21,7 +21,7 @@ Result<> add_first_name(Trees& trees, const Inode& directory, std::string_view n
     inode.layout = directory.layout;
     inode.name = name;
   }
-  trees.inodes().add_entry(directory.id, name, inode);
+  SPATE_TRY(trees.inodes().add_entry(directory, name, inode));
   return trees.charge(inode.tree, usage_of(inode));
 }
 
@@ -30,16 +30,15 @@ Result<> add_name(Trees& trees, const Inode& directory, std::string_view name, I
   SPATE_TRY(trees.adopt(directory, inode));
   if (is_directory(inode)) inode.name = name;
   inode.ctime_ns = inodes.now_ns();
-  inodes.add_entry(directory.id, name, inode);
-  inodes.save(inode);
-  return {};
+  SPATE_TRY(inodes.add_entry(directory, name, inode));
+  return inodes.save(inode);
 }
 
-Result<> drop_name(Trees& trees, InodeId directory, std::string_view name, Inode inode) {
+Result<> drop_name(Trees& trees, const Inode& directory, std::string_view name, Inode inode) {
   Inodes& inodes = trees.inodes();
   const bool is_last = is_directory(inode) || inode.links == 1;
   if (is_last) SPATE_TRY(trees.release(inode));
-  inodes.remove_entry(directory, name, inode);
+  SPATE_TRY(inodes.remove_entry(directory, name, inode));
   if (is_last) {
     if (!is_file(inode)) {
       inodes.erase(inode);
@@ -48,10 +47,9 @@ Result<> drop_name(Trees& trees, InodeId directory, std::string_view name, Inode
     inodes.transaction().set(keys::orphan(inode.id), "");
   }
   --inode.links;
-  if (inode.parent == directory) inode.parent = InodeId::none;
+  if (inode.parent == directory.id) inode.parent = InodeId::none;
   inode.ctime_ns = inodes.now_ns();
-  inodes.save(inode);
-  return {};
+  return inodes.save(inode);
 }
 
 }  // namespace spate::meta

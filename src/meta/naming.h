@@ -19,6 +19,6 @@ Result<> add_name(Trees& trees, const Inode& directory, std::string_view name, I
 
 // With its last name a file becomes an orphan, and anything else goes. A directory must be empty.
 // If it meets a damaged record, nothing has changed.
-Result<> drop_name(Trees& trees, InodeId directory, std::string_view name, Inode inode);
+Result<> drop_name(Trees& trees, const Inode& directory, std::string_view name, Inode inode);
 
 }  // namespace spate::meta

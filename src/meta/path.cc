@@ -33,7 +33,7 @@ Result<> check_path(std::string_view path) {
 }
 
 Result<Place> resolve(Inodes& inodes, const Caller& caller, InodeId at, std::string_view path,
-                      Follow follow) {
+                      Follow follow, std::vector<InodeId>* passed) {
   SPATE_TRY(check_path(path));
   Inode current = SPATE_TRY(inodes.load(path.starts_with('/') ? InodeId::root : at));
   std::string expanded;  // Holds `path` once a symlink has been spliced into it.
@@ -43,11 +43,13 @@ Result<Place> resolve(Inodes& inodes, const Caller& caller, InodeId at, std::str
     path.remove_prefix(name.size());
     const bool is_last = without_leading_slashes(path).empty();
     std::optional<Inode> child = SPATE_TRY(step(inodes, caller, current, name));
+    if (passed != nullptr) passed->push_back(current.id);
 
     const bool follows =
         !is_last || follow == Follow::always || (follow == Follow::before_slash && !path.empty());
     if (child && is_symlink(*child) && follows) {
       if (++symlinks > max_symlinks) return refuse(ELOOP);
+      if (passed != nullptr) passed->push_back(child->id);
       expanded = child->symlink_target + std::string(path);
       path = expanded;
       if (path.starts_with('/')) current = SPATE_TRY(inodes.load(InodeId::root));

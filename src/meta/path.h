@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "meta/inodes.h"
 #include "meta/permissions.h"
@@ -30,8 +31,9 @@ enum class Follow { always, before_slash, never };
 Result<> check_path(std::string_view path);
 
 // Only the last component may be missing. A path that begins with a slash starts at the root.
+// `passed` gains the directories that were searched and the symlinks that were followed.
 Result<Place> resolve(Inodes& inodes, const Caller& caller, InodeId at, std::string_view path,
-                      Follow follow);
+                      Follow follow, std::vector<InodeId>* passed = nullptr);
 
 // ENOENT if nothing is there, and ENOTDIR if a slash follows what is not a directory.
 Result<Inode> existing(Place place);

@@ -8,11 +8,9 @@
 namespace spate::meta {
 namespace {
 
-bool is_privileged(const Caller& caller) { return caller.checked || caller.uid == 0; }
-
-bool is_in_group(const Caller& caller, uint32_t gid) {
-  return caller.gid == gid || std::ranges::find(caller.groups, gid) != caller.groups.end();
-}
+using wire::has_access;
+using wire::is_in_group;
+using wire::is_privileged;
 
 // A checked caller's supplementary groups are unknown. The kernel knows them, and has taken the
 // set-group-id bit out of any mode that the caller may not give it to.
@@ -42,19 +40,14 @@ bool acts_as_owner(const Caller& caller, const Inode& inode) {
 }
 
 Result<> check_access(const Caller& caller, const Inode& inode, uint32_t wanted) {
-  if (is_privileged(caller)) return {};
-  uint32_t allowed = inode.mode;
-  if (caller.uid == inode.uid) {
-    allowed >>= 6;
-  } else if (is_in_group(caller, inode.gid)) {
-    allowed >>= 3;
-  }
-  if ((allowed & wanted) != wanted) return refuse(EACCES);
+  if ((wanted & may_write) != 0) SPATE_TRY(check_mutable(inode));
+  if (!has_access(caller, inode, wanted)) return refuse(EACCES);
   return {};
 }
 
 Result<> check_removal(const Caller& caller, const Inode& directory, const Inode& child) {
   SPATE_TRY(check_access(caller, directory, may_write | may_search));
+  SPATE_TRY(check_mutable(child));
   const bool is_sticky = (directory.mode & S_ISVTX) != 0;
   if (is_sticky && !acts_as_owner(caller, directory) && !acts_as_owner(caller, child)) {
     return refuse(EPERM);
@@ -97,6 +90,7 @@ Result<> check_attribute_access(const Caller& caller, const Inode& inode, std::s
 
 Result<> check_change(const wire::ChangeRequestT& request, const Inode& inode) {
   const Caller& caller = *request.caller;
+  SPATE_TRY(check_mutable(inode));
   if (is_privileged(caller)) return {};
   const bool is_owner = caller.uid == inode.uid;
 
@@ -117,6 +111,11 @@ Result<> check_change(const wire::ChangeRequestT& request, const Inode& inode) {
   const bool sets_mtime = request.mtime_ns || (request.mtime_now && !request.length);
   if (request.atime_ns || request.atime_now || sets_mtime) return refuse(EPERM);
   return {};
+}
+
+bool may_freeze(const Caller& caller, const Inode& inode) {
+  const uint32_t wanted = is_directory(inode) ? may_read | may_write | may_search : may_write;
+  return acts_as_owner(caller, inode) || has_access(caller, inode, wanted);
 }
 
 void set_ownership(Inode& inode, const Caller& caller, const Inode& directory, uint32_t mode) {

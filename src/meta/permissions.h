@@ -2,22 +2,22 @@
 #pragma once
 
 #include "meta/inodes.h"
+#include "wire/access.h"
 
 namespace spate::meta {
 
 using Caller = wire::CallerT;
 
-// The bits of one digit of a mode.
-inline constexpr uint32_t may_read = 4;
-inline constexpr uint32_t may_write = 2;
-inline constexpr uint32_t may_search = 1;
+using wire::may_read;
+using wire::may_search;
+using wire::may_write;
 
 // For requests that no system call stands behind, so that the kernel cannot have checked them.
 Caller unchecked(Caller caller);
 
 bool acts_as_owner(const Caller& caller, const Inode& inode);
 
-// EACCES unless the caller has all of `wanted`.
+// EACCES unless the caller has all of `wanted`. Nobody may write to what is sealed: that is EPERM.
 Result<> check_access(const Caller& caller, const Inode& inode, uint32_t wanted);
 
 // Whether the caller may take `child` out of `directory`, which may be sticky.
@@ -34,6 +34,9 @@ Result<> check_attribute_access(const Caller& caller, const Inode& inode, std::s
                                 uint32_t wanted);
 
 Result<> check_change(const wire::ChangeRequestT& request, const Inode& inode);
+
+// Whether the caller may seal the inode, as part of a tree of their own.
+bool may_freeze(const Caller& caller, const Inode& inode);
 
 // Sets the owner, the group and the mode of something new in `directory`.
 void set_ownership(Inode& inode, const Caller& caller, const Inode& directory, uint32_t mode);

@@ -6,6 +6,7 @@
 #include "meta/cutter.h"
 #include "meta/path.h"
 #include "meta/trees.h"
+#include "wire/seal.h"
 
 namespace spate::meta {
 
@@ -49,6 +50,17 @@ Result<wire::UsageReplyT> run(Context& context, const wire::UsageRequestT& reque
 
 // In detachments.cc.
 Result<wire::EmptyT> run(Context& context, const wire::DetachRequestT& request);
+
+// In sealing.cc and seal_routes.cc.
+Result<wire::SealReplyT> run(Context& context, const wire::SealRequestT& request);
+Result<wire::FindSealReplyT> run(Context& context, const wire::FindSealRequestT& request);
+
+// Has the request run again once the file's cut is finished.
+Result<> check_not_cutting(Context& context, const Inode& file);
+// For the file that gets the fresh id.
+Result<wire::Layout> layout_for(const Context& context, const wire::Layout& pattern);
+// The only source of grants. EPERM for one to write a sealed file.
+Result<wire::OpenReplyT> reply_with_grant(Context& context, Inode file, bool write);
 
 // Enters a new inode at `place`, where nothing is. The caller completes and saves it.
 Result<Inode> add_inode(Context& context, const Caller& caller, const Place& place,

@@ -104,7 +104,7 @@ Result<wire::EmptyT> run(Context& context, const wire::SetQuotaRequestT& request
   if (lifts_all && directory.id != InodeId::root) {
     if (!is_top(directory)) return wire::EmptyT{};
     SPATE_TRY(trees.end(directory));
-    inodes.save(directory);
+    inodes.save_bookkeeping(directory);
     return wire::EmptyT{};
   }
   if (!is_top(directory)) {
@@ -112,7 +112,7 @@ Result<wire::EmptyT> run(Context& context, const wire::SetQuotaRequestT& request
       return fail(EINVAL, "it is already inside {} quotas", wire::max_nested_quotas);
     }
     SPATE_TRY(trees.begin(directory));
-    inodes.save(directory);
+    inodes.save_bookkeeping(directory);
   }
   Tree tree = SPATE_TRY(trees.load(directory.id));
   tree.max_bytes = max_bytes;

@@ -104,6 +104,22 @@ Result<> RecordAudit::check(const kv::KeyValue& record) {
     case keys::Kind::outcome:
       check_readable<wire::RequestOutcomeT>(record, "the outcome of a request");
       break;
+    case keys::Kind::seal:
+      return seals_.check_seal(keys::seal_in(record.key));
+    case keys::Kind::seal_counter:
+    case keys::Kind::revocation:
+      return seals_.check_counter(record);
+    case keys::Kind::freeze:
+      check_readable<wire::DirectoryCursorT>(record, "a seal's cursor");
+      break;
+    case keys::Kind::fence_batch:
+      check_readable<wire::FenceBatchT>(record, "a batch of files to fence");
+      break;
+    case keys::Kind::watch:
+      if (const InodeId id = keys::inode_in(record.key); !SPATE_TRY(has(keys::inode(id)))) {
+        report(id, "a route to a sealed tree leads through it, but it is missing");
+      }
+      break;
     case keys::Kind::other:
       break;
   }
@@ -140,13 +156,14 @@ Result<> RecordAudit::check_file(const Inode& file) {
     report(file.id, fmt::format("it claims {} bytes of space for a length of {}",
                                 file.allocated_bytes, file.length));
   }
-  if (file.links == 0 && !SPATE_TRY(has(keys::orphan(file.id)))) {
+  if (file.links == 0 && !SPATE_TRY(has(keys::orphan(file.id))) &&
+      !SPATE_TRY(has(keys::seal(SealId{raw(file.id)})))) {
     report(file.id, "it has no links and no orphan record, so it will never be reclaimed");
   }
   if (file.cutting && !SPATE_TRY(has(keys::intent(file.id)))) {
     report(file.id, "its truncation is unfinished, but is not queued");
   }
-  return {};
+  return seals_.check_file(file);
 }
 
 Result<> RecordAudit::check_directory(const Inode& directory) {
@@ -302,6 +319,7 @@ Result<> RecordAudit::check_entry(const kv::KeyValue& record) {
   } else if (is_directory(*child) && child->name != name) {
     report(directory, "it gives another name as its own", name);
   } else {
+    SPATE_TRY(seals_.check_entry(*holder.inode, name, *child));
     return trees_.check_entry(*holder.inode, name, *child);
   }
   return {};

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "cluster/routing.h"
+#include "meta/seal_audit.h"
 #include "meta/tree_audit.h"
 #include "wire/meta_audit.h"
 
@@ -28,8 +29,8 @@ class RecordAudit {
       : transaction_(transaction),
         routing_(routing),
         reply_(reply),
-        trees_(transaction,
-               [this](InodeId inode, std::string text) { report(inode, std::move(text)); }) {}
+        trees_(transaction, reporter()),
+        seals_(transaction, reporter()) {}
 
   // These add to the reply, and fail only if the store does.
   Result<> check_root();
@@ -58,12 +59,16 @@ class RecordAudit {
 
   Result<StoredInode> read_inode(InodeId id);
   Result<bool> has(std::string_view key);
+  TreeAudit::Report reporter() {
+    return [this](InodeId inode, std::string text) { report(inode, std::move(text)); };
+  }
   void report(InodeId inode, std::string text, std::string_view name = {});
 
   kv::Transaction& transaction_;
   const cluster::Routing& routing_;
   wire::AuditReplyT& reply_;
   TreeAudit trees_;
+  SealAudit seals_;
   size_t attribute_bytes_read_ = 0;
   // Directories known not to be their own ancestors.
   std::set<InodeId> acyclic_{InodeId::root};

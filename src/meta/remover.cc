@@ -29,7 +29,10 @@ Result<Inode> open_lost_and_found(Trees& trees, InodeId fresh_id) {
   Inodes& inodes = trees.inodes();
   const Inode root = SPATE_TRY(inodes.load(InodeId::root));
   const std::optional<Inode> found = SPATE_TRY(inodes.look_up(root.id, lost_and_found));
-  if (found && is_directory(*found) && (found->uid == 0 || found->uid == root.uid)) return *found;
+  if (found && is_directory(*found) && found->seals.empty() &&
+      (found->uid == 0 || found->uid == root.uid)) {
+    return *found;
+  }
 
   const std::string name =
       SPATE_TRY(free_name(inodes, root.id, std::string(lost_and_found), fresh_id));
@@ -38,7 +41,7 @@ Result<Inode> open_lost_and_found(Trees& trees, InodeId fresh_id) {
   made.uid = root.uid;
   made.gid = root.gid;
   SPATE_TRY(add_first_name(trees, root, name, made));
-  inodes.save(made);
+  SPATE_TRY(inodes.save(made));
   return made;
 }
 
@@ -46,7 +49,7 @@ Result<Inode> open_lost_and_found(Trees& trees, InodeId fresh_id) {
 Result<std::string> put_back(Trees& trees, Inode top, InodeId old_parent, InodeId fresh_id) {
   Inodes& inodes = trees.inodes();
   std::optional<Inode> home = SPATE_TRY(inodes.find(old_parent));
-  if (!home || !SPATE_TRY(inodes.contains(InodeId::root, *home))) {
+  if (!home || !home->seals.empty() || !SPATE_TRY(inodes.contains(InodeId::root, *home))) {
     home = SPATE_TRY(open_lost_and_found(trees, fresh_id));
   }
   const std::string name = SPATE_TRY(free_name(inodes, home->id, top.name, fresh_id));
@@ -108,7 +111,7 @@ class RemovalBatch {
 
   // Gives how many entries it has dealt with: none once the directory is finished.
   Result<size_t> visit_entries(const Inode& directory, size_t limit) {
-    if (!check_access(caller(), directory, may_read | may_search)) {
+    if (!directory.seals.empty() || !check_access(caller(), directory, may_read | may_search)) {
       level_.may_keep_entries = true;
       return 0;
     }
@@ -140,7 +143,7 @@ class RemovalBatch {
       level_.may_keep_entries = true;
       return {};
     }
-    const Result<> dropped = drop_name(trees_, directory.id, level_.after, child);
+    const Result<> dropped = drop_name(trees_, directory, level_.after, child);
     if (dropped) {
       ++outcome_.entries_removed;
     } else if (is_damage(dropped.error())) {
@@ -173,6 +176,7 @@ class RemovalBatch {
     const Inode top = SPATE_TRY(inodes_.load(top_));
     if (SPATE_TRY(is_level_empty())) {
       SPATE_TRY(trees_.release(top));
+      SPATE_TRY(inodes_.break_routes(top));
       inodes_.erase(top);
       ++outcome_.entries_removed;
     } else {

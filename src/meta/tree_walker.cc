@@ -10,7 +10,7 @@ constexpr size_t queued_per_step = 64;
 
 Result<> adopt_entry(Trees& trees, const Inode& directory, const Entry& entry) {
   Inode child = SPATE_TRY(trees.inodes().load_child(directory.id, entry));
-  if (SPATE_TRY(trees.adopt(directory, child))) trees.inodes().save(child);
+  if (SPATE_TRY(trees.adopt(directory, child))) trees.inodes().save_bookkeeping(child);
   return {};
 }
 

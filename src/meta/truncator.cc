@@ -38,21 +38,35 @@ Result<> Truncator::finish(InodeId file) {
   return outcome;
 }
 
-Result<> Truncator::finish_intents() {
-  const auto page = SPATE_TRY(intents_.next_page(store_, intents_per_batch));
+Result<> Truncator::finish_all(std::span<const InodeId> ids) {
   std::vector<Inode> files;
   Result<> loaded;
-  for (const kv::KeyValue& intent : page) {
-    // One damaged inode must not hold up the others.
-    const Result<std::optional<Inode>> file = load_if_cutting(keys::inode_in(intent.key));
-    if (!file) {
-      loaded = fail(file.error());
-    } else if (const std::optional<Inode>& cutting = *file) {
-      files.push_back(*cutting);
+  SPATE_TRY(kv::run_transaction(store_, [&](kv::Transaction& transaction) -> Result<> {
+    Inodes inodes(transaction, clock_.wall_time());
+    files.clear();
+    for (const InodeId id : ids) {
+      Result<std::optional<Inode>> file = inodes.find(id);
+      if (!file) {
+        if (!is_damage(file.error())) return fail(file.error());
+        // One damaged inode must not hold up the others.
+        loaded = fail(file.error());
+      } else if (std::optional<Inode>& found = *file; found && found->cutting) {
+        files.push_back(*std::move(found));
+      }
     }
-  }
+    return {};
+  }));
   if (!files.empty()) SPATE_TRY(cut(files));
   return loaded;
+}
+
+Result<> Truncator::finish_intents() {
+  const auto page = SPATE_TRY(intents_.next_page(store_, intents_per_batch));
+  if (page.empty()) return {};
+  std::vector<InodeId> ids;
+  ids.reserve(page.size());
+  for (const kv::KeyValue& intent : page) ids.push_back(keys::inode_in(intent.key));
+  return finish_all(ids);
 }
 
 Result<std::optional<Inode>> Truncator::load_if_cutting(InodeId id) {
@@ -100,7 +114,7 @@ Result<> Truncator::mark_finished(const std::vector<const Inode*>& files) {
       std::optional<Inode> file = SPATE_TRY(inodes.find(cut_file->id));
       if (!file || !file->cutting || file->epoch != cut_file->epoch) continue;
       inodes.end_cut(*file);
-      inodes.save(*file);
+      inodes.save_bookkeeping(*file);
     }
     return {};
   });

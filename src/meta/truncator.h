@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "io/clock.h"
@@ -23,6 +24,10 @@ class Truncator {
   // Returns once the cut that the file had under way, if any, is finished. EAGAIN if storage does
   // not answer. Thread-safe.
   Result<> finish(InodeId file);
+
+  // The same for up to wire::max_cuts_per_request files, for background work. It finishes those
+  // that it can before it fails. Thread-safe.
+  Result<> finish_all(std::span<const InodeId> ids);
 
   // Finishes the next batch of stored intents, whoever left them. One thread at a time.
   Result<> finish_intents();

@@ -6,6 +6,10 @@
 
 namespace spate::wire {
 
+inline constexpr size_t max_seals_of_inode = 64;
+
+template <>
+struct Procedure<SealRequestT> : ProcedureIs<Method::seal, SealReplyT> {};
 template <>
 struct Procedure<FindSealRequestT> : ProcedureIs<Method::find_seal, FindSealReplyT> {};
 

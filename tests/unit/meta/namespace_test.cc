@@ -22,10 +22,10 @@ TEST_F(Namespace, TheRootIsMadeOnce) {
 
 TEST_F(Namespace, ANewerFormatIsRefused) {
   const auto transaction = must(store.begin());
-  transaction->set(keys::format(), wire::encode_record(wire::NamespaceFormatT{.version = 2}));
+  transaction->set(keys::format(), wire::encode_record(wire::NamespaceFormatT{.version = 3}));
   must(transaction->commit());
-  EXPECT_TRUE(fails_with(prepare_store(store, clock.wall_time(), 0, 0), EPROTONOSUPPORT, "2"));
-  EXPECT_TRUE(fails_with(check_format(store), EPROTONOSUPPORT, "2"));
+  EXPECT_TRUE(fails_with(prepare_store(store, clock.wall_time(), 0, 0), EPROTONOSUPPORT, "3"));
+  EXPECT_TRUE(fails_with(check_format(store), EPROTONOSUPPORT, "3"));
 }
 
 TEST_F(Namespace, KeysAreAsDocumented) {

@@ -120,7 +120,7 @@ TEST_F(Reclaiming, ThousandsOfFilesGoInAFewBatches) {
   const auto transaction = must(store.begin());
   for (uint64_t i = 0; i < 2500; ++i) {
     file.id = InodeId{1000 + i};
-    Inodes(*transaction, clock.wall_time()).save(file);
+    Inodes(*transaction, clock.wall_time()).save_bookkeeping(file);
     transaction->set(keys::orphan(file.id), "");
   }
   must(transaction->commit());
