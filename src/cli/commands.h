@@ -22,6 +22,8 @@ void add_cp(Program& program);
 void add_rm(Program& program);
 void add_layout(Program& program);
 void add_quota(Program& program);
+void add_seal(Program& program);
+void add_unseal(Program& program);
 void add_bench(Program& program);
 
 }  // namespace spate::cli
