@@ -27,31 +27,52 @@ ThreadPool::~ThreadPool() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
+    idle_.clear();
   }
-  posted_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
+  for (Worker& worker : workers_) worker.roused.notify_one();
+  for (Worker& worker : workers_) worker.thread.join();
 }
 
-void ThreadPool::post(Task task) {
-  {
-    const std::lock_guard lock(mutex_);
-    tasks_.push_back(std::move(task));
-    if (!stopping_ && tasks_.size() > idle_threads_ && threads_.size() < max_threads_) {
-      threads_.push_back(start_thread(name_, [this] { work(); }));
-    }
-  }
-  posted_.notify_one();
-}
-
-void ThreadPool::work() {
+void ThreadPool::post(Task task, const void* owner) {
   std::unique_lock lock(mutex_);
-  while (true) {
-    ++idle_threads_;
-    posted_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
-    --idle_threads_;
-    if (tasks_.empty()) return;
-    Task task = std::move(tasks_.front());
-    tasks_.pop_front();
+  std::list<Task>& queue = tasks_[owner];
+  if (queue.empty()) turns_.push_back(owner);
+  queue.push_back(std::move(task));
+  if (!idle_.empty()) {
+    Worker& worker = *idle_.back();
+    idle_.pop_back();
+    worker.is_idle = false;
+    lock.unlock();
+    worker.roused.notify_one();
+  } else if (!stopping_ && workers_.size() < max_threads_) {
+    Worker& worker = workers_.emplace_back();
+    worker.thread = start_thread(name_, [this, &worker] { work(worker); });
+  }
+}
+
+Task ThreadPool::take_turn() {
+  const auto queue = tasks_.find(turns_.front());
+  turns_.pop_front();
+  Task task = std::move(queue->second.front());
+  queue->second.pop_front();
+  if (queue->second.empty()) {
+    tasks_.erase(queue);
+  } else {
+    turns_.push_back(queue->first);
+  }
+  return task;
+}
+
+void ThreadPool::work(Worker& worker) {
+  std::unique_lock lock(mutex_);
+  while (!turns_.empty() || !stopping_) {
+    if (turns_.empty()) {
+      worker.is_idle = true;
+      idle_.push_back(&worker);
+      worker.roused.wait(lock, [&] { return stopping_ || !worker.is_idle; });
+      continue;
+    }
+    Task task = take_turn();
     lock.unlock();
     task();
     task = nullptr;

@@ -3,9 +3,11 @@
 
 #include <condition_variable>
 #include <deque>
+#include <list>
 #include <mutex>
 #include <string>
 #include <thread>
+#include <unordered_map>
 #include <vector>
 
 #include "base/result.h"
@@ -18,23 +20,32 @@ std::thread start_thread(const std::string& name, Task body);
 
 class ThreadPool {
  public:
-  // Threads start as they are needed, up to `max_threads`. With one, tasks run in order.
+  // Threads start as they are needed, up to `max_threads`.
   ThreadPool(std::string name, size_t max_threads);
   // Finishes every task already posted.
   ~ThreadPool();
 
-  void post(Task task);
+  // One owner's tasks start in order, and owners take turns.
+  void post(Task task, const void* owner = nullptr);
 
  private:
-  void work();
+  struct Worker {
+    std::thread thread;
+    std::condition_variable roused;
+    bool is_idle = false;
+  };
+
+  void work(Worker& worker);
+  Task take_turn();
 
   const std::string name_;
   const size_t max_threads_;
   std::mutex mutex_;
-  std::condition_variable posted_;
-  std::deque<Task> tasks_;
-  std::vector<std::thread> threads_;
-  size_t idle_threads_ = 0;
+  std::unordered_map<const void*, std::list<Task>> tasks_;
+  std::deque<const void*> turns_;  // Each owner in `tasks_`, once.
+  std::list<Worker> workers_;
+  // The last to fall idle is the first to be woken, since its stack and caches are warm.
+  std::vector<Worker*> idle_;
   bool stopping_ = false;
 };
 

@@ -9,6 +9,7 @@
 
 #include "base/check.h"
 #include "base/files.h"
+#include "base/fork.h"
 #include "base/random.h"
 #include "base/text.h"
 
@@ -38,6 +39,7 @@ Result<ClusterKey> ClusterKey::load_or_create(const std::string& path) {
 }
 
 std::string ClusterKey::sign(std::string_view message) const {
+  const ForkGuard guard;  // OpenSSL has process-wide locks.
   std::array<unsigned char, EVP_MAX_MD_SIZE> mac{};
   unsigned length = 0;
   SPATE_CHECK(HMAC(EVP_sha256(), secret_.data(), static_cast<int>(secret_.size()),

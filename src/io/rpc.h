@@ -5,7 +5,9 @@
 // transport needs in order to move the bulk one-sided, between registered buffers.
 #pragma once
 
+#include <atomic>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -34,12 +36,20 @@ struct Call {
   Duration timeout{};
 };
 
+// The other end of a connection, as handlers see it. Its address tells callers apart.
+struct Peer {
+  // No reply can reach it any more.
+  std::atomic<bool> is_gone = false;
+};
+
 struct Request {
   wire::Method method{};
   Buffer message;
   Buffer payload;  // Aligned to a page.
   // The most bulk that the reply may carry. The server has reserved memory for that much.
   size_t reply_room_bytes = 0;
+  // Null if the transport has no connections.
+  std::shared_ptr<const Peer> peer;
 };
 
 struct Reply {

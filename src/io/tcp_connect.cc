@@ -1,7 +1,6 @@
 #include "io/tcp_connect.h"
 
-#include <sys/socket.h>
-
+#include "base/fork.h"
 #include "io/address.h"
 #include "io/asio.h"
 
@@ -42,7 +41,7 @@ class Connector : public std::enable_shared_from_this<Connector> {
     untried_.erase(untried_.begin());
 
     // Asio's own sockets would be inherited by the application's children.
-    const int descriptor = socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const int descriptor = open_private_socket(endpoint.protocol().family());
     if (descriptor < 0) return try_next(error_text(errno));
     socket_ = tcp::socket(socket_.get_executor(), endpoint.protocol(), descriptor);
     timer_.expires_after(timeout_);

@@ -22,17 +22,20 @@ class Channel final : public TcpStream {
         address_(std::move(address)),
         transcript_{.lane = lane, .client_nonce = make_nonce()} {}
 
-  void connect() {
-    tcp_connect(loop(), address_, connect_timeout, [self = self()](Result<FileDescriptor> socket) {
-      if (self->has_failed()) return;
-      if (!socket) return self->on_closed(socket.error());
-      self->attach(*std::move(socket));
-      wire::HelloT hello;
-      hello.lane = self->transcript_.lane;
-      hello.nonce = self->transcript_.client_nonce;
-      self->send_handshake(wire::Method::hello, wire::encode(hello));
-      self->receive_next();
-    });
+  void connect(bool for_heartbeats) {
+    tcp_connect(loop(), address_, connect_timeout,
+                [self = self(), for_heartbeats](Result<FileDescriptor> socket) {
+                  if (self->has_failed()) return;
+                  if (!socket) return self->on_closed(socket.error());
+                  tune_socket(socket->get());
+                  self->attach(*std::move(socket));
+                  wire::HelloT hello;
+                  hello.lane = self->transcript_.lane;
+                  hello.nonce = self->transcript_.client_nonce;
+                  hello.heartbeats = for_heartbeats;
+                  self->send_handshake(wire::Method::hello, wire::encode(hello));
+                  self->receive_next();
+                });
   }
 
   bool has_failed() const { return state_ == State::failed; }
@@ -248,7 +251,7 @@ class TcpNetwork final : public Network {
       std::erase_if(channels, [](const auto& entry) { return entry.second->has_failed(); });
       found =
           channels.emplace(address, std::make_shared<Channel>(loop_, key_, address, lane)).first;
-      found->second->connect();
+      found->second->connect(call.method == wire::Method::heartbeat);
     }
     found->second->call(std::move(call), std::move(done));
   }

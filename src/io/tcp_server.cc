@@ -2,10 +2,12 @@
 
 #include <sys/socket.h>
 
+#include <climits>
 #include <map>
 
 #include "base/log.h"
 #include "io/asio.h"
+#include "io/session_roll.h"
 #include "io/tcp_session.h"
 
 namespace spate::io {
@@ -15,7 +17,11 @@ using asio::ip::tcp;
 
 // Past this many connections that have not authenticated, new ones wait in the kernel's backlog.
 constexpr size_t max_greeters = 4096;
-constexpr Duration accept_pause = 100ms;
+// So that a crowd at the door cannot keep the loop from those who are already in.
+constexpr int max_accepts_per_turn = 32;
+constexpr Duration accept_pause = 20ms;
+// The kernel lowers it to net.core.somaxconn.
+constexpr int listen_backlog = INT_MAX;
 constexpr Duration refusal_log_interval = 1s;
 
 Result<tcp::acceptor> bind_acceptor(EventLoop& loop, const Address& address) {
@@ -31,7 +37,7 @@ Result<tcp::acceptor> bind_acceptor(EventLoop& loop, const Address& address) {
   if (!listener.valid() ||
       setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
       bind(listener.get(), endpoint.data(), endpoint.size()) != 0 ||
-      ::listen(listener.get(), SOMAXCONN) != 0) {
+      ::listen(listener.get(), listen_backlog) != 0) {
     const int code = errno;
     return fail(code, "cannot listen on {}: {}{}", address.text(), error_text(code),
                 code == EADDRINUSE ? "; stop what holds the port, or choose another" : "");
@@ -46,14 +52,8 @@ class Listener final : public TcpServer {
         key_(std::move(key)),
         options_(std::move(options)),
         acceptor_(std::move(acceptor)),
-        address_{options_.listen.host, acceptor_.local_endpoint().port()} {}
-
-  // A socket must not outlive its loop, though another loop's queue may still refer to its session.
-  ~Listener() override {
-    for (const auto& weak : sessions_) {
-      if (const auto session = weak.lock()) session->abandon();
-    }
-  }
+        address_{options_.listen.host, acceptor_.local_endpoint().port()},
+        sessions_(options_.max_connections) {}
 
   void serve(LoopChooser choose_loop, Handler handler) override {
     choose_loop_ = std::move(choose_loop);
@@ -65,7 +65,9 @@ class Listener final : public TcpServer {
 
  private:
   void accept() {
-    while (greeters_ < max_greeters) {
+    for (int tries = 0; greeters_ < max_greeters && sessions_.make_room(greeters_, loop_.now());
+         ++tries) {
+      if (tries == max_accepts_per_turn) return loop_.post([this] { accept(); });
       tcp::endpoint peer;
       auto peer_size = static_cast<socklen_t>(peer.capacity());
       FileDescriptor socket(
@@ -91,19 +93,19 @@ class Listener final : public TcpServer {
       if (greeted) return start_session(*std::move(greeted));
       if (greeted.error().code != ENOTCONN) log_refusal(peer.text(), greeted.error());
     };
-    std::make_shared<TcpGreeter>(loop_, key_, done)
+    std::make_shared<TcpGreeter>(loop_, key_, std::bind_front(&SessionRoll::admit, &sessions_),
+                                 done)
         ->start(std::move(socket), options_.stall_timeout);
   }
 
   void start_session(TcpGreeter::Greeted greeted) {
-    EventLoop& loop = choose_loop_(greeted.lane);
+    EventLoop& loop = greeted.for_heartbeats && options_.heartbeat_loop != nullptr
+                          ? *options_.heartbeat_loop
+                          : choose_loop_(greeted.lane);
     auto session =
-        std::make_shared<TcpSession>(loop, options_, handler_, budgets_[{&loop, greeted.lane}]);
-    if (sessions_.size() == sessions_.capacity()) {
-      std::erase_if(sessions_, [](const auto& weak) { return weak.expired(); });
-      sessions_.reserve(2 * sessions_.size());
-    }
-    sessions_.push_back(session);
+        std::make_shared<TcpSession>(loop, options_, handler_, budgets_[{&loop, greeted.lane}],
+                                     [this] { sessions_.note_ended(); });
+    sessions_.add(session, greeted);
     loop.post([session = std::move(session), greeted = std::move(greeted)]() mutable {
       session->start(std::move(greeted.socket), std::move(greeted.proof));
     });
@@ -124,8 +126,8 @@ class Listener final : public TcpServer {
   Handler handler_;
   size_t greeters_ = 0;
   TimePoint last_refusal_log_;
-  std::vector<std::weak_ptr<TcpSession>> sessions_;
   std::map<std::pair<EventLoop*, Lane>, LaneBudget> budgets_;
+  SessionRoll sessions_;
 };
 
 }  // namespace

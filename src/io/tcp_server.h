@@ -1,5 +1,5 @@
 // The serving side of the TCP transport. It authenticates each connection, and stops reading from
-// one while the requests of its lane hold all the memory that they may.
+// one whose requests hold their share of the lane's memory.
 #pragma once
 
 #include <functional>
@@ -23,6 +23,10 @@ class TcpServer {
     size_t connection_bytes = 24 * mib;
     // A peer is dropped if it takes this long to authenticate, or to move on within a frame.
     Duration stall_timeout = 20s;
+    // Zero means what the process's limit on descriptors leaves room for.
+    size_t max_connections = 0;
+    // If given, serves the connections that carry storage nodes' heartbeats.
+    EventLoop* heartbeat_loop = nullptr;
   };
 
   // Chooses the loop that serves a new connection. Called on the loop that accepts.

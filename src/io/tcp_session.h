@@ -1,6 +1,7 @@
 // The server's end of a TCP connection, before and after the peer has shown the cluster key.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 
@@ -17,10 +18,14 @@ class TcpGreeter final : public TcpStream {
   struct Greeted {
     FileDescriptor socket;
     Lane lane;
+    bool for_heartbeats;
     Frame proof;  // Ours, still to be sent.
   };
 
-  TcpGreeter(EventLoop& loop, const ClusterKey& key, Callback<Greeted> done);
+  // Says whether there is room for a peer that has shown the key, or else what to tell it.
+  using Admit = std::function<Result<>(Lane)>;
+
+  TcpGreeter(EventLoop& loop, const ClusterKey& key, Admit admit, Callback<Greeted> done);
   void start(FileDescriptor socket, Duration timeout);
 
  private:
@@ -34,8 +39,10 @@ class TcpGreeter final : public TcpStream {
   Result<> check_proof(const Buffer& message);
 
   const ClusterKey& key_;
+  const Admit admit_;
   Callback<Greeted> done_;
   Transcript transcript_;
+  bool for_heartbeats_ = false;
   std::optional<Error> refusal_;
 };
 
@@ -53,8 +60,12 @@ class TcpSession final : public TcpStream {
  public:
   // The references must stay valid while the loop runs.
   TcpSession(EventLoop& loop, const TcpServer::Options& options, const Handler& handler,
-             LaneBudget& budget);
+             LaneBudget& budget, Task on_ended);
   void start(FileDescriptor socket, Frame proof);
+
+  // These two are thread-safe. A session that is busy or closed is idle since TimePoint::max().
+  TimePoint idle_since() const { return idle_since_; }
+  void close_if_still_idle();
 
  private:
   void on_header() override;
@@ -72,9 +83,14 @@ class TcpSession final : public TcpStream {
   const TcpServer::Options& options_;
   const Handler& handler_;
   LaneBudget& budget_;
+  Task on_ended_;
+  Peer peer_;
+  size_t unanswered_ = 0;
+  std::atomic<TimePoint> idle_since_ = TimePoint::max();
   Buffer message_;
   size_t next_cost_bytes_ = 0;  // Of the request whose header has come.
-  bool over_own_limit_ = false;
+  bool over_own_share_ = false;
+  bool was_kept_waiting_ = false;
   // What this session holds of the budget, and the part of that which ends with the connection:
   // all but the requests that a handler has.
   size_t held_bytes_ = 0;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -16,6 +17,10 @@ constexpr size_t staging_bytes = 16 * kib;
 constexpr size_t max_pieces_per_transfer = 256;
 // So that a fast peer cannot keep the loop from its other sockets and its disk.
 constexpr int max_reads_per_turn = 4;
+constexpr int max_frames_per_turn = 32;
+
+// Passes from each stream that has used up its staged bytes to the next that reads.
+thread_local Buffer spare_staging;
 
 bool is_within_host(int socket) {
   asio::ip::tcp::endpoint ours;
@@ -24,24 +29,6 @@ bool is_within_host(int socket) {
   return getsockname(socket, ours.data(), &size) == 0 &&
          getpeername(socket, theirs.data(), &size) == 0 &&
          (theirs.address().is_loopback() || theirs.address() == ours.address());
-}
-
-void tune(int socket) {
-  const auto set = [socket](int level, int option, int value) {
-    setsockopt(socket, level, option, &value, sizeof value);
-  };
-  fcntl(socket, F_SETFL, O_NONBLOCK);
-  set(IPPROTO_TCP, TCP_NODELAY, 1);
-  // Frees what is held for a host that vanished while idle, after about two minutes.
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
-  set(IPPROTO_TCP, TCP_KEEPCNT, 6);
-  // There is no network to congest, and pacing, as BBR does it, costs a quarter of the CPU time.
-  constexpr std::string_view unpaced = "reno";
-  if (is_within_host(socket)) {
-    setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
-  }
 }
 
 class Pieces {
@@ -64,17 +51,34 @@ bool would_block(int error) { return error == EAGAIN || error == EINTR; }
 
 }  // namespace
 
+void tune_socket(int socket) {
+  const auto set = [socket](int level, int option, int value) {
+    setsockopt(socket, level, option, &value, sizeof value);
+  };
+  fcntl(socket, F_SETFL, O_NONBLOCK);
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  // Frees what is held for a host that vanished while idle, after about two minutes.
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  set(IPPROTO_TCP, TCP_KEEPCNT, 6);
+  // There is no network to congest, and pacing, as BBR does it, costs a quarter of the CPU time.
+  constexpr std::string_view unpaced = "reno";
+  if (is_within_host(socket)) {
+    setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
+  }
+}
+
 struct TcpStream::Socket : asio::posix::stream_descriptor {
   using asio::posix::stream_descriptor::stream_descriptor;
 };
 
 TcpStream::TcpStream(EventLoop& loop, Duration stall_timeout)
-    : loop_(loop), stall_timeout_(stall_timeout), staging_(Buffer::allocate(staging_bytes)) {}
+    : loop_(loop), stall_timeout_(stall_timeout) {}
 
 TcpStream::~TcpStream() = default;
 
 void TcpStream::attach(FileDescriptor socket) {
-  tune(socket.get());
   socket_ = std::make_unique<Socket>(loop_.context(), socket.release());
 }
 
@@ -91,6 +95,11 @@ void TcpStream::abandon() {
   outgoing_.clear();
   loans_.write_off();
   sent_hooks_.clear();
+}
+
+bool TcpStream::has_peer_left() const {
+  pollfd state{.fd = socket_->native_handle(), .events = POLLRDHUP};
+  return poll(&state, 1, 0) > 0;
 }
 
 void TcpStream::close(const Error& cause) {
@@ -136,14 +145,20 @@ void TcpStream::expect(Part part) {
 void TcpStream::pump() {
   const auto self = shared_from_this();
   pumping_ = true;
-  for (int reads = 0; expected_ != Part::none;) {
+  for (int reads = 0, frames = 0; expected_ != Part::none;) {
+    if (frames == max_frames_per_turn) {
+      loop_.post([self] { self->pump(); });
+      break;
+    }
     if (fill_from_staging()) {
+      if (expected_ == Part::bulk) ++frames;
       deliver();
     } else if (!may_be_readable_ || ++reads > max_reads_per_turn || !read_socket()) {
       if (is_open()) wait_until_readable();
       break;
     }
   }
+  if (staged_.empty() && !staging_.empty()) spare_staging = std::exchange(staging_, {});
   pumping_ = false;
 }
 
@@ -172,6 +187,8 @@ size_t TcpStream::advance_destinations(size_t count) {
 
 // Returns whether anything came.
 bool TcpStream::read_socket() {
+  if (staging_.empty()) staging_ = std::exchange(spare_staging, {});
+  if (staging_.empty()) staging_ = Buffer::allocate(staging_bytes);
   Pieces pieces;
   for (size_t i = destination_; i < destinations_.size() && !pieces.full(); ++i) {
     pieces.add(destinations_[i].span().subspan(i == destination_ ? filled_bytes_ : 0));

@@ -16,6 +16,9 @@
 
 namespace spate::io {
 
+// Sets the options that every connection needs, once, before it is attached.
+void tune_socket(int socket);
+
 class TcpStream : public std::enable_shared_from_this<TcpStream> {
  public:
   virtual ~TcpStream();
@@ -31,6 +34,8 @@ class TcpStream : public std::enable_shared_from_this<TcpStream> {
   // Gives up the socket, with nothing left to send or receive.
   FileDescriptor detach();
   bool is_open() const { return socket_ != nullptr; }
+  // Whether the peer has closed its end, though what it sent before may still be unread.
+  bool has_peer_left() const;
   // abandon(), then on_closed(), unless already closed.
   void close(const Error& cause);
 
@@ -92,7 +97,8 @@ class TcpStream : public std::enable_shared_from_this<TcpStream> {
   std::vector<Buffer> destinations_;
   size_t destination_ = 0;   // The first that is not full,
   size_t filled_bytes_ = 0;  // and how much it has.
-  // Takes what arrives past the destinations, so that a run of small frames costs one read.
+  // Takes what arrives past the destinations, so that a run of small frames costs one read. An
+  // idle stream has none.
   Buffer staging_;
   std::span<std::byte> staged_;
   uint64_t received_bytes_ = 0;

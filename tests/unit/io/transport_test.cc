@@ -46,6 +46,7 @@ class Transport : public ::testing::Test {
   void stop_server() {
     if (server_loop) server_loop->stop();
     held.clear();
+    peers.clear();
     server.reset();
     server_loop.reset();
   }
@@ -60,6 +61,7 @@ class Transport : public ::testing::Test {
     }
     const std::lock_guard lock(mutex);
     held.push_back(std::move(done));
+    peers.push_back(request.peer);
     most_held = std::max(most_held, held.size());
     arrived.notify_all();
   }
@@ -122,18 +124,32 @@ class Transport : public ::testing::Test {
     return body;
   }
 
-  FileDescriptor connect_authenticated() const {
+  Result<FileDescriptor> greet(Lane lane, bool for_heartbeats = false) const {
     FileDescriptor raw = connect_raw();
     wire::HelloT hello;
-    hello.lane = Lane::write;
+    hello.lane = lane;
+    hello.heartbeats = for_heartbeats;
     hello.nonce = make_nonce();
     send_raw(raw, must(request_frame(0, {Method::hello, wire::encode(hello)})));
     const auto challenge = must(wire::decode<wire::ChallengeT>(must(receive_raw(raw)).span()));
     wire::ProofT proof;
     proof.mac = key.sign(Transcript{hello.lane, hello.nonce, challenge.nonce}.signed_by("client"));
     send_raw(raw, must(request_frame(0, {Method::prove, wire::encode(proof)})));
-    must(receive_raw(raw));
+    SPATE_TRY(receive_raw(raw));
     return raw;
+  }
+
+  FileDescriptor connect_authenticated() const { return must(greet(Lane::write)); }
+
+  static bool is_served(const FileDescriptor& raw) {
+    const Buffer front = must(request_frame(1, {Method::cut})).front();
+    return send(raw.get(), front.data(), front.size(), MSG_NOSIGNAL) > 0 &&
+           fails_with(receive_raw(raw), ENOSPC);
+  }
+
+  static void send_mebibyte_read(const FileDescriptor& raw, uint64_t id) {
+    send_raw(raw,
+             must(request_frame(id, {.method = Method::read, .landing = {Buffer::allocate(mib)}})));
   }
 
   static Frame header_only(FrameHeader header) {
@@ -150,6 +166,7 @@ class Transport : public ::testing::Test {
   std::mutex mutex;
   std::condition_variable arrived;
   std::deque<Callback<Reply>> held;
+  std::vector<std::shared_ptr<const Peer>> peers;  // Of each request ever held.
   size_t most_held = 0;
 };
 
@@ -248,7 +265,7 @@ TEST_F(Transport, MalformedAndOversizedFramesAreNamedAndTheServerGoesOn) {
 }
 
 TEST_F(Transport, AFullLaneSlowsItsCallersAndNoOthers) {
-  listen({.lane_bytes = 3 * mib + 512 * kib});
+  listen({.lane_bytes = 5 * mib + 512 * kib});
   std::vector<std::future<Result<Reply>>> calls(20);
   for (auto& call : calls) call = start({.method = Method::read, .payload = Buffer::allocate(mib)});
   await_held(3);
@@ -256,6 +273,77 @@ TEST_F(Transport, AFullLaneSlowsItsCallersAndNoOthers) {
   for (size_t i = 0; i < calls.size(); ++i) answer_held();
   for (auto& call : calls) must(call.get());
   EXPECT_EQ(most_held, 3);
+}
+
+TEST_F(Transport, GreedyPeersWhoseCallsAreStuckLeaveRoomForAQuietOne) {
+  listen({.lane_bytes = 16 * mib});
+  std::vector<FileDescriptor> greedy(3);
+  size_t expected = 0;
+  // Each gets half of what it finds free.
+  for (size_t i = 0; i < greedy.size(); ++i) {
+    greedy[i] = connect_authenticated();
+    for (uint64_t id = 1; id <= 50; ++id) send_mebibyte_read(greedy[i], id);
+    await_held(expected += size_t{8} >> i);
+  }
+  EXPECT_EQ(echoed(start(echo("quiet"))), "quiet");
+  EXPECT_EQ(most_held, 14);
+}
+
+TEST_F(Transport, TheWaitingRequestsOfAPeerThatLeftAreNotServed) {
+  listen({.lane_bytes = mib});
+  const FileDescriptor leaving = connect_authenticated();
+  // In one piece, so that the second is waiting by the time that the first is held.
+  const Buffer request =
+      must(request_frame(1, {.method = Method::read, .landing = {Buffer::allocate(mib)}})).front();
+  send_raw(leaving, {Buffer::copy_of(std::string(request.view()) + std::string(request.view()))});
+  await_held(1);
+  ASSERT_EQ(shutdown(leaving.get(), SHUT_WR), 0);
+  answer_held();
+  must(receive_raw(leaving));
+  EXPECT_TRUE(fails_with(receive_raw(leaving), ENOTCONN));
+  EXPECT_EQ(echoed(start(echo("room"))), "room");
+  ASSERT_EQ(peers.size(), 1);
+  EXPECT_TRUE(peers.front()->is_gone);
+}
+
+TEST_F(Transport, ShortOfDescriptorsItClosesIdleConnectionsButNotThoseOfHeartbeats) {
+  listen({.max_connections = 16});
+  const FileDescriptor node = must(greet(Lane::control, /*for_heartbeats=*/true));
+  auto busy = start({Method::read});
+  await_held(1);
+  std::vector<FileDescriptor> clients(40);
+  for (FileDescriptor& client : clients) client = must(greet(Lane::control));
+  EXPECT_LE(std::ranges::count_if(clients, is_served), 14);
+  EXPECT_FALSE(is_served(clients.front()));
+  EXPECT_TRUE(is_served(node));
+  answer_held();
+  must(busy.get());
+}
+
+TEST_F(Transport, WithEveryConnectionBusyOnlyTheControlLaneGetsIn) {
+  listen({.max_connections = 16});
+  std::vector<FileDescriptor> busy(15);
+  for (size_t i = 0; i < busy.size(); ++i) {
+    busy[i] = connect_authenticated();
+    send_mebibyte_read(busy[i], 1);
+    await_held(i + 1);
+  }
+  EXPECT_TRUE(fails_with(start(echo("x")).get(), EAGAIN, "limit on open files"));
+  EXPECT_EQ(echoed(start(echo("lease"), Lane::control)), "lease");
+}
+
+TEST_F(Transport, HeartbeatsAreServedWhileTheOtherLoopsAreStuck) {
+  EventLoop heartbeat_loop("heartbeats");
+  listen({.heartbeat_loop = &heartbeat_loop});
+  auto first = start({Method::heartbeat}, Lane::control);
+  answer_held();
+  must(first.get());
+  std::promise<void> released;
+  server_loop->post([stuck = released.get_future()] { stuck.wait(); });
+  EXPECT_EQ(echoed(start(echo("alive"), Lane::control)), "alive");
+  released.set_value();
+  heartbeat_loop.stop();
+  stop_server();
 }
 
 TEST_F(Transport, APeerThatStallsIsDroppedAndItsMemoryFreed) {
