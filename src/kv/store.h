@@ -60,11 +60,23 @@ class Transaction {
   virtual Result<> commit() = 0;
 };
 
+// A transaction for a thread that must not block. A read that would have to wait for a disk or a
+// network fails with EAGAIN, and so does one past a small allowance of work.
+class PromptTransaction : public Transaction {
+ public:
+  // As commit(), but `done` gets the outcome: inside this call, or on a thread of the store, which
+  // it must not block. The writes may wait for `patience` to share a sync with others. The
+  // transaction can be destroyed at once.
+  virtual void start_commit(Duration patience, Callback<> done) = 0;
+};
+
 // Thread-safe.
 class Store {
  public:
   virtual ~Store() = default;
   virtual Result<std::unique_ptr<Transaction>> begin() = 0;
+  // Null if the engine can do nothing without waiting.
+  virtual std::unique_ptr<PromptTransaction> begin_prompt() { return nullptr; }
 };
 
 // Eight bytes, little-endian.

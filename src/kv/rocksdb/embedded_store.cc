@@ -1,29 +1,24 @@
-// Transactions are optimistic. Each reads from the snapshot taken after the last durable write, and
-// may commit if nothing written since then touches what it read. Those that commit while one write
-// is being synced form a group, which becomes the next write.
 #include "kv/rocksdb/embedded_store.h"
 
 #include <rocksdb/perf_context.h>
-#include <rocksdb/snapshot.h>
 #include <rocksdb/write_batch.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <condition_variable>
-#include <deque>
-#include <mutex>
 
+#include "base/memory_limit.h"
+#include "base/wait.h"
 #include "kv/rocksdb/database.h"
+#include "kv/rocksdb/group_commit.h"
 #include "kv/write_set.h"
 
 namespace spate::kv {
 namespace {
 
 constexpr size_t memtable_bytes = 32 * mib;
-constexpr size_t cache_bytes = 128 * mib;
-// Of writes kept to check conflicts against. A transaction that needs older ones runs again.
-constexpr size_t max_history_bytes = 64 * mib;
+// The pairs that a prompt transaction may read, and the dead ones that a scan of its may step over.
+constexpr size_t prompt_allowance = 256;
 // Range tombstones slow down every read, so a range with fewer keys is cleared key by key.
 constexpr size_t max_point_deletes = 16384;
 // Once scans have stepped over this many tombstones, a flush is cheaper than going on.
@@ -33,16 +28,22 @@ using Value = std::optional<std::string>;
 
 TimePoint now() { return std::chrono::steady_clock::now(); }
 
+// Inode keys are scattered, so once they outgrow the cache nearly every read of one loads a block.
+// It fills only as it is used.
+size_t block_cache_bytes() {
+  return std::clamp<size_t>(memory_limit_bytes() / 16, 128 * mib, 8 * gib);
+}
+
+std::unexpected<Error> not_at_hand() { return fail(EAGAIN, "the read would have to wait"); }
+
 std::string key_after(std::string_view key) { return std::string(key) + '\0'; }
 
 // The stored pairs of a range, in order. The range must outlive the scan.
 class Scan {
  public:
-  Scan(const Database& database, const rocksdb::Snapshot* snapshot, std::string_view begin,
+  Scan(const Database& database, rocksdb::ReadOptions options, std::string_view begin,
        std::string_view end, std::atomic<uint64_t>& tombstone_steps)
       : end_(end), tombstone_steps_(tombstone_steps) {
-    rocksdb::ReadOptions options;
-    options.snapshot = snapshot;
     options.iterate_upper_bound = &end_;
     iterator_.reset(database->NewIterator(options));
     iterator_->Seek(begin);
@@ -62,128 +63,43 @@ class Scan {
   std::unique_ptr<rocksdb::Iterator> iterator_;
 };
 
-// The store after its first `version` groups.
-struct Moment {
-  Moment(const Database& database, uint64_t groups)
-      : snapshot(database->GetSnapshot()), version(groups), owner(database.get(), snapshot) {}
-
-  const rocksdb::Snapshot* snapshot;
-  uint64_t version;
-  rocksdb::ManagedSnapshot owner;
-};
-
-struct Group {
-  uint64_t version = 0;
-  WriteSet writes;
-  size_t size_bytes = 0;
-  std::condition_variable changed;
-  // Set once it has been written.
-  std::optional<Result<>> outcome;
-  TimePoint written_at;
-  std::weak_ptr<const Moment> moment_before;
-};
-
 class EmbeddedStore final : public Store {
  public:
-  explicit EmbeddedStore(Database database)
-      : database_(std::move(database)), latest_(std::make_shared<Moment>(database_, 0)) {}
+  explicit EmbeddedStore(Database database) : database_(std::move(database)) {}
 
   Result<std::unique_ptr<Transaction>> begin() override;
+  std::unique_ptr<PromptTransaction> begin_prompt() override;
 
-  // A null snapshot reads the latest state.
-  Result<Value> get(const rocksdb::Snapshot* snapshot, std::string_view key) const {
-    rocksdb::ReadOptions options;
-    options.snapshot = snapshot;
+  Result<Value> get(const rocksdb::ReadOptions& options, std::string_view key) const {
     std::string value;
     const rocksdb::Status status = database_->Get(options, key, &value);
     if (status.IsNotFound()) return std::nullopt;
-    SPATE_TRY(database_.check(status));
+    SPATE_TRY(check(status));
+    // When what may hold a key is not in memory, RocksDB can also report success without a value.
+    if (value.empty() && options.read_tier == rocksdb::kBlockCacheTier) return not_at_hand();
     return value;
   }
 
-  Scan scan(const rocksdb::Snapshot* snapshot, std::string_view begin, std::string_view end) {
-    return {database_, snapshot, begin, end, tombstone_steps_};
+  Scan scan(const rocksdb::ReadOptions& options, std::string_view begin, std::string_view end) {
+    return {database_, options, begin, end, tombstone_steps_};
   }
 
-  Result<> check(const Scan& scan) const { return database_.check(scan->status()); }
-
-  Result<> commit(uint64_t read_version, const std::vector<KeyRange>& reads, WriteSet writes,
-                  size_t size_bytes) {
-    std::unique_lock lock(mutex_);
-    if (read_version < forgotten_version_) return fail(EAGAIN, "the transaction is too old");
-    if (const std::shared_ptr<Group> rival = find_conflict(read_version, reads)) {
-      // Until the rival is visible, another attempt would only conflict again.
-      written_.wait(lock, [&] { return rival->outcome.has_value(); });
-      return fail(EAGAIN, "the transaction conflicts with another");
-    }
-
-    if (!gathering_) {
-      gathering_ = history_.emplace_back(std::make_shared<Group>());
-      gathering_->version = ++last_version_;
-    }
-    const std::shared_ptr<Group> group = gathering_;
-    group->writes.append(std::move(writes));
-    group->size_bytes += size_bytes;
-    history_bytes_ += size_bytes;
-
-    group->changed.wait(lock, [&] { return group->outcome || !writing_; });
-    if (!group->outcome) lead(*group, lock);
-    return *group->outcome;
+  Result<> check(const rocksdb::Status& status) const {
+    if (status.IsIncomplete()) return not_at_hand();
+    return database_.check(status);
   }
+
+  GroupCommit& commits() { return commits_; }
 
  private:
-  std::shared_ptr<Group> find_conflict(uint64_t version, const std::vector<KeyRange>& reads) const {
-    for (auto group = history_.rbegin(); group != history_.rend() && (*group)->version > version;
-         ++group) {
-      const auto is_touched = [&](const KeyRange& read) { return (*group)->writes.touches(read); };
-      if (std::ranges::any_of(reads, is_touched)) return *group;
-    }
-    return nullptr;
-  }
-
-  // Writes the gathering group on behalf of all its members. Returns with `lock` released.
-  void lead(Group& group, std::unique_lock<std::mutex>& lock) {
-    writing_ = true;
-    gathering_ = nullptr;
-    lock.unlock();
-    Result<> outcome = write(group.writes);
-    auto moment = std::make_shared<const Moment>(database_, group.version);
-
-    lock.lock();
-    group.outcome = std::move(outcome);
-    group.written_at = now();
-    group.moment_before = latest_;
-    latest_.swap(moment);
-    writing_ = false;
-    forget_history();
-    const std::shared_ptr<Group> next = gathering_;
-    lock.unlock();
-
-    if (next) next->changed.notify_one();
-    group.changed.notify_all();
-    written_.notify_all();
-  }
-
-  void forget_history() {
-    while (!history_.empty() && history_.front()->outcome) {
-      const Group& oldest = *history_.front();
-      const bool is_needed =
-          !oldest.moment_before.expired() && now() - oldest.written_at < max_transaction_age;
-      if (is_needed && history_bytes_ <= max_history_bytes) return;
-      forgotten_version_ = oldest.version;
-      history_bytes_ -= oldest.size_bytes;
-      history_.pop_front();
-    }
-  }
-
-  // Only the leader writes, so atomic operations and ranges can be resolved against the latest
+  // Only one thread writes, so atomic operations and ranges can be resolved against the latest
   // state, and readers never pay for merging them.
   Result<> write(const WriteSet& writes) {
     rocksdb::WriteBatch batch;
     for (const auto& [begin, end] : writes.cleared()) SPATE_TRY(delete_range(batch, begin, end));
     for (const auto& [key, write] : writes.writes()) {
       Value stored;
-      if (write.needs_stored_value()) stored = SPATE_TRY(get(nullptr, key));
+      if (write.needs_stored_value()) stored = SPATE_TRY(get({}, key));
       const Value value = write.applied_to(stored);
       SPATE_TRY(database_.check(value ? batch.Put(key, *value) : batch.Delete(key)));
     }
@@ -193,12 +109,12 @@ class EmbeddedStore final : public Store {
 
   Result<> delete_range(rocksdb::WriteBatch& batch, const std::string& begin,
                         const std::string& end) {
-    const Scan stored = scan(nullptr, begin, end);
+    const Scan stored = scan({}, begin, end);
     for (size_t count = 0; stored->Valid(); stored->Next(), ++count) {
       if (count == max_point_deletes) return database_.check(batch.DeleteRange(stored->key(), end));
       SPATE_TRY(database_.check(batch.Delete(stored->key())));
     }
-    return check(stored);
+    return check(stored->status());
   }
 
   // Tombstones stay in the memtable until it is full, however much they slow down the scans of a
@@ -214,22 +130,19 @@ class EmbeddedStore final : public Store {
 
   const Database database_;
   std::atomic<uint64_t> tombstone_steps_ = 0;
-
-  std::mutex mutex_;
-  std::condition_variable written_;
-  std::shared_ptr<const Moment> latest_;
-  std::deque<std::shared_ptr<Group>> history_;  // By version, ending with the unwritten ones.
-  std::shared_ptr<Group> gathering_;
-  size_t history_bytes_ = 0;
-  uint64_t last_version_ = 0;
-  uint64_t forgotten_version_ = 0;
-  bool writing_ = false;
+  GroupCommit commits_{database_, std::bind_front(&EmbeddedStore::write, this)};
 };
 
-class EmbeddedTransaction final : public Transaction {
+class EmbeddedTransaction final : public PromptTransaction {
  public:
-  EmbeddedTransaction(EmbeddedStore& store, std::shared_ptr<const Moment> moment)
-      : store_(store), moment_(std::move(moment)) {}
+  EmbeddedTransaction(EmbeddedStore& store, bool is_prompt)
+      : store_(store), moment_(store.commits().latest()) {
+    options_.snapshot = moment_->snapshot;
+    if (!is_prompt) return;
+    options_.read_tier = rocksdb::kBlockCacheTier;
+    options_.max_skippable_internal_keys = prompt_allowance;
+    allowance_ = prompt_allowance;
+  }
 
   Result<Value> get(std::string_view key, Read read) override {
     SPATE_TRY(check_limits());
@@ -238,7 +151,8 @@ class EmbeddedTransaction final : public Transaction {
     if (is_written && !own->second.needs_stored_value()) return own->second.replacement;
     if (writes_.cleared_until(key) != nullptr) return std::nullopt;
 
-    Value stored = SPATE_TRY(store_.get(moment_->snapshot, key));
+    SPATE_TRY(spend(1));
+    Value stored = SPATE_TRY(store_.get(options_, key));
     if (read == Read::serializable) note_read({std::string(key), key_after(key)});
     if (is_written) return own->second.applied_to(stored);
     return stored;
@@ -249,7 +163,8 @@ class EmbeddedTransaction final : public Transaction {
     std::vector<KeyValue> pairs;
     if (limit == 0 || range.begin >= range.end) return pairs;
 
-    const Scan stored = store_.scan(moment_->snapshot, range.begin, range.end);
+    SPATE_TRY(spend(limit));
+    const Scan stored = store_.scan(options_, range.begin, range.end);
     auto own = writes_.writes().lower_bound(range.begin);
     const auto own_end = writes_.writes().lower_bound(range.end);
     while (pairs.size() < limit && (stored->Valid() || own != own_end)) {
@@ -269,7 +184,7 @@ class EmbeddedTransaction final : public Transaction {
         if (pairs.size() < limit) stored->Next();
       }
     }
-    SPATE_TRY(store_.check(stored));
+    SPATE_TRY(store_.check(stored->status()));
     if (read == Read::serializable) {
       note_read({range.begin, pairs.size() < limit ? range.end : key_after(pairs.back().key)});
     }
@@ -298,13 +213,27 @@ class EmbeddedTransaction final : public Transaction {
 
   Result<> commit() override {
     if (writes_.empty()) return within_limits_;
+    return wait_for([this](Callback<> done) { start_commit(0s, std::move(done)); });
+  }
+
+  void start_commit(Duration patience, Callback<> done) override {
+    if (writes_.empty()) return done(within_limits_);
     count(read_bytes_);
-    SPATE_TRY(check_limits());
-    return store_.commit(moment_->version, reads_, std::exchange(writes_, {}), size_bytes_);
+    if (Result<> allowed = check_limits(); !allowed) return done(std::move(allowed));
+    store_.commits().propose(
+        {moment_->version, reads_, std::exchange(writes_, {}), size_bytes_, patience},
+        std::move(done));
   }
 
  private:
   using Kind = WriteSet::Atomic::Kind;
+
+  Result<> spend(size_t pairs) {
+    if (!allowance_) return {};
+    if (pairs > *allowance_) return not_at_hand();
+    *allowance_ -= pairs;
+    return {};
+  }
 
   void note_read(KeyRange range) {
     read_bytes_ += range.begin.size() + range.end.size();
@@ -336,6 +265,8 @@ class EmbeddedTransaction final : public Transaction {
 
   EmbeddedStore& store_;
   const std::shared_ptr<const Moment> moment_;
+  rocksdb::ReadOptions options_;
+  std::optional<size_t> allowance_;
   const TimePoint deadline_ = now() + max_transaction_age;
   std::vector<KeyRange> reads_;
   WriteSet writes_;
@@ -345,15 +276,18 @@ class EmbeddedTransaction final : public Transaction {
 };
 
 Result<std::unique_ptr<Transaction>> EmbeddedStore::begin() {
-  const std::lock_guard lock(mutex_);
-  return std::make_unique<EmbeddedTransaction>(*this, latest_);
+  return std::make_unique<EmbeddedTransaction>(*this, /*is_prompt=*/false);
+}
+
+std::unique_ptr<PromptTransaction> EmbeddedStore::begin_prompt() {
+  return std::make_unique<EmbeddedTransaction>(*this, /*is_prompt=*/true);
 }
 
 }  // namespace
 
 Result<std::unique_ptr<Store>> open_embedded_store(const std::string& folder) {
   Database database =
-      SPATE_TRY(Database::open(folder, "store", base_options(memtable_bytes, cache_bytes)));
+      SPATE_TRY(Database::open(folder, "store", base_options(memtable_bytes, block_cache_bytes())));
   return std::make_unique<EmbeddedStore>(std::move(database));
 }
 
