@@ -16,26 +16,47 @@ constexpr Duration map_lifetime = 1s;
 BufferedFile::BufferedFile(std::shared_ptr<File> file, bool read_ahead)
     : file_(std::move(file)),
       read_ahead_(read_ahead ? std::make_shared<ReadAhead>(file_) : nullptr),
-      failures_at_open_(file_->write_behind().failure_count()) {}
+      failures_at_open_(file_->write_behind().failure_count()),
+      losses_at_open_(file_->state().loss_count()),
+      sealed_epoch_at_open_(file_->state().sealed_epoch()) {}
+
+bool BufferedFile::would_read_block(uint64_t offset, size_t size) const {
+  return !file_->write_behind().is_stored(offset, size);
+}
 
 void BufferedFile::read(uint64_t offset, size_t size, Callback<Pieces> done) {
-  file_->write_behind().wait_until_stored(offset, size);
+  if (would_read_block(offset, size)) file_->write_behind().wait_until_all_stored();
   if (read_ahead_) return read_ahead_->read(offset, size, std::move(done));
   read_pieces(*file_, offset, size, std::move(done));
 }
 
+Result<> BufferedFile::check_not_sealed() const {
+  if (file_->state().sealed_epoch() != sealed_epoch_at_open_) return fail_as_sealed(file_->id());
+  return {};
+}
+
 Result<> BufferedFile::write(std::optional<uint64_t> offset, std::span<const std::byte> bytes) {
+  SPATE_TRY(check_not_sealed());
   return file_->write_behind().write(offset, bytes, failures_at_open_, permit_);
 }
 
+void BufferedFile::refuse_at_flush() { file_->state().count_loss(); }
+
 Result<> BufferedFile::flush() {
-  Result<> published = file_->flush();
-  SPATE_TRY(file_->write_behind().failure_since(failures_at_open_));
-  return published;
+  return wait_for([&](Callback<> done) { flush(std::move(done)); });
+}
+
+void BufferedFile::flush(Callback<> done) {
+  file_->flush([this, done = std::move(done)](Result<> published) mutable {
+    Result<> stored = file_->write_behind().failure_since(failures_at_open_);
+    if (stored) stored = file_->state().check_no_loss_since(losses_at_open_);
+    done(stored ? std::move(published) : std::move(stored));
+  });
 }
 
 Result<> BufferedFile::allocate(uint64_t length) {
   SPATE_TRY(file_->check_write(length, 0));
+  SPATE_TRY(check_not_sealed());
   SPATE_TRY(flush());
   wire::AllocateRequestT request;
   request.inode = file_->id();
@@ -49,6 +70,7 @@ Result<> BufferedFile::punch_hole(uint64_t offset, uint64_t size) {
   if (size == 0 || offset >= limit) return {};
   SPATE_TRY(flush());
   SPATE_TRY(file_->revalidate());
+  SPATE_TRY(check_not_sealed());
   const Result<> punched =
       punch_range(*file_, {offset, offset + std::min(size, limit - offset)}, permit_);
   const Result<> published = file_->flush();

@@ -21,13 +21,20 @@ class BufferedFile {
   // Only before the first change.
   void set_permit(Permit permit) { permit_ = std::move(permit); }
 
+  // Blocks only if bytes written to the range have yet to be stored.
   void read(uint64_t offset, size_t size, Callback<Pieces> done);
+  bool would_read_block(uint64_t offset, size_t size) const;
 
   // Without an offset, appends. Once any buffered write to the file has failed, this and flush()
   // keep saying so, since no one can tell which caller would have cared; a new opening starts
-  // clean. EDQUOT is not such a failure: it refuses the one write, whole.
+  // clean. EDQUOT is not such a failure: it refuses the one write, whole. Every change gives
+  // EPERM once the file is known to have been sealed since this opening.
   Result<> write(std::optional<uint64_t> offset, std::span<const std::byte> bytes);
+  // Makes the next flush of every present opening give EPERM, for a write whose caller is unknown.
+  void refuse_at_flush();
   Result<> flush();
+  // Never blocks. This must last until `done` runs.
+  void flush(Callback<> done);
 
   // Grows the file to at least `length`. No space is set aside.
   Result<> allocate(uint64_t length);
@@ -37,9 +44,13 @@ class BufferedFile {
   Result<uint64_t> seek(uint64_t offset, Seek what);
 
  private:
+  Result<> check_not_sealed() const;
+
   const std::shared_ptr<File> file_;
   const std::shared_ptr<ReadAhead> read_ahead_;
   const uint64_t failures_at_open_;
+  const uint64_t losses_at_open_;
+  const Epoch sealed_epoch_at_open_;
   Permit permit_ = [] { return Result<>(); };
 
   // What the last seeks learned, for the next ones.

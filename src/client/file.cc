@@ -71,6 +71,7 @@ struct File::Writing {
   uint64_t offset;
   Buffer data;
   Callback<> done;
+  uint64_t known_losses;
   std::vector<FileState::Ticket> tickets;  // One for each chunk.
   Join join;
 
@@ -110,12 +111,18 @@ void File::plan_read(uint64_t offset, Buffer into, Callback<size_t> done,
       batch);
 }
 
+bool File::is_sealed() const {
+  return std::ranges::any_of(state_->seals(), [this](uint64_t seal) {
+    return context_.sealed.lend(SealId{seal}, 1ms) > 0s;
+  });
+}
+
 void File::plan_attempt(const std::shared_ptr<Reading>& reading, std::vector<ChunkRead>& batch) {
   const FileState::ReadView view = state_->view_for_reading();
   const uint64_t available = view.length - std::min(view.length, reading->offset);
   reading->count = std::min(reading->into.size(), available);
   if (reading->count < reading->into.size() && view.age > attribute_lifetime &&
-      reading->renewals == 0) {
+      reading->renewals == 0 && !is_sealed()) {
     return renew_and_read(reading);
   }
   if (reading->count == 0) return reading->finish(0);
@@ -215,7 +222,8 @@ void File::write(uint64_t offset, Buffer data, Callback<> done) {
   if (!valid || data.empty()) return done(valid);
 
   // The write takes its place in the order now, even if it has to wait for room.
-  const auto writing = std::make_shared<Writing>(shared_from_this(), offset, data, std::move(done));
+  const auto writing = std::make_shared<Writing>(shared_from_this(), offset, data, std::move(done),
+                                                 state_->loss_count());
   for_each_chunk(offset, data, chunk_bytes_,
                  [&](auto&&...) { writing->tickets.push_back(state_->begin_write()); });
   const uint64_t end = offset + data.size();
@@ -243,7 +251,7 @@ void File::store_pieces(const std::shared_ptr<Writing>& writing, const Result<>&
             if (!writing->join.add(epoch)) return;
             const auto finish = [state, writing](const Result<>& result) {
               state->release_room();
-              writing->finish(result);
+              writing->finish(result ? state->check_no_loss_since(writing->known_losses) : result);
             };
             if (!writing->join.outcome()) return finish(writing->join.outcome());
             // Even an overwrite is published, since that is what makes mounts drop their caches.
@@ -253,8 +261,20 @@ void File::store_pieces(const std::shared_ptr<Writing>& writing, const Result<>&
 }
 
 Result<> File::flush() {
-  const FileState::Ticket last = write_behind_->send_all();
-  return wait_for([&](Callback<> done) { state_->when_published(last, std::move(done)); });
+  return wait_for([&](Callback<> done) { flush(std::move(done)); });
 }
+
+void File::flush(Callback<> done) {
+  const std::shared_ptr<FileState> state = state_;  // The file may go as soon as `done` has run.
+  const uint64_t losses = state->loss_count();
+  state->when_published(write_behind_->send_all(),
+                        [state, losses, done = std::move(done)](Result<> published) mutable {
+                          done(published ? state->check_no_loss_since(losses) : published);
+                        });
+}
+
+bool File::is_flushed() const { return state_->is_all_published(); }
+
+bool File::was_opened_to_write() const { return state_->was_opened_to_write(); }
 
 }  // namespace spate::client

@@ -41,12 +41,18 @@ class File : public std::enable_shared_from_this<File> {
 
   // Writes straight from the caller's memory. By success the bytes are on stable storage on every
   // replica, and the file's length and mtime reflect them. EFBIG past the largest size of a file,
-  // and EDQUOT, with nothing written, if it would grow the file past a quota.
+  // and EDQUOT, with nothing written, if it would grow the file past a quota. EPERM once it has
+  // been sealed.
   void write(uint64_t offset, Buffer data, Callback<> done);
 
   // Blocks until every write begun is over, buffered ones too, and the file's length and mtime
   // reflect them. Call it before letting go of a file that was written.
   Result<> flush();
+  void flush(Callback<> done);
+  // Whether flush() would have nothing to wait for.
+  bool is_flushed() const;
+  // Whether anyone has opened it for writing since this client came to have it open.
+  bool was_opened_to_write() const;
 
   // The rest is for this folder.
 
@@ -72,6 +78,7 @@ class File : public std::enable_shared_from_this<File> {
 
  private:
   struct Reading;
+  bool is_sealed() const;
   void plan_attempt(const std::shared_ptr<Reading>& reading, std::vector<ChunkRead>& batch);
   void finish_attempt(const std::shared_ptr<Reading>& reading);
   void renew_and_read(std::shared_ptr<Reading> reading);

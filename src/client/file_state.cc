@@ -16,18 +16,29 @@ void take_through(std::multimap<uint64_t, Callback<>>& waiters, uint64_t ticket,
 
 }  // namespace
 
+std::unexpected<Error> fail_as_sealed(InodeId inode) {
+  return fail(EPERM, "inode {} was sealed while it was open for writing", raw(inode));
+}
+
 FileState::FileState(Session& session, QuotaTrees& quota_trees, const wire::OpenReplyT& opened)
     : session_(session), room_(quota_trees) {
   observe(opened);
 }
 
+// Then no write of this client can become part of the file.
+bool FileState::is_frozen_locked() const {
+  return !inode_.seals.empty() && (!write_grant_ || write_grant_->epoch < inode_.epoch);
+}
+
 uint64_t FileState::length_locked() const {
+  if (is_frozen_locked()) return inode_.length;
   const WriteOrder::Extent stored = order_.stored();
   return std::max({inode_.length, promised_length_, stored.epoch == inode_.epoch ? stored.end : 0});
 }
 
 wire::InodeT FileState::inode_locked() const {
   wire::InodeT inode = inode_;
+  if (is_frozen_locked()) return inode;
   inode.length = length_locked();
   const uint64_t unpublished_bytes = order_.begun_bytes() - published_.written_bytes;
   inode.allocated_bytes = std::min(inode.length, inode.allocated_bytes + unpublished_bytes);
@@ -48,10 +59,22 @@ void FileState::observe_locked(const wire::InodeT& inode) {
   if (inode.data_version < inode_.data_version) return;
   if (inode.data_version > inode_.data_version) ++generation_;
   const uint32_t reach = std::max(inode_.write_reach, inode.write_reach);
+  const Epoch sealed_epoch = std::max(inode_.sealed_epoch, inode.sealed_epoch);
+  if (sealed_epoch > inode_.sealed_epoch) drop_unpublished_locked();
   inode_ = inode;
   inode_.write_reach = reach;
+  inode_.sealed_epoch = sealed_epoch;
   observed_at_ = session_.scheduler().now();
   room_.track(inode_.length, length_locked());
+}
+
+// They are forgotten, so that whoever opens the file after it is unsealed starts clean.
+void FileState::drop_unpublished_locked() {
+  if (order_.issued() == published_.ticket) return;
+  ++loss_count_;
+  order_.disown_from(order_.retired() + 1);
+  promised_length_ = 0;
+  published_ = {order_.retired(), order_.retired_bytes(), punched_bytes_};
 }
 
 // A reply that was overtaken does not allow for the growth since.
@@ -89,6 +112,37 @@ void FileState::observe(const wire::OpenReplyT& opened) {
 uint64_t FileState::generation() const {
   const std::lock_guard lock(mutex_);
   return generation_;
+}
+
+std::vector<uint64_t> FileState::seals() const {
+  const std::lock_guard lock(mutex_);
+  return inode_.seals;
+}
+
+Epoch FileState::sealed_epoch() const {
+  const std::lock_guard lock(mutex_);
+  return inode_.sealed_epoch;
+}
+
+uint64_t FileState::loss_count() const {
+  const std::lock_guard lock(mutex_);
+  return loss_count_;
+}
+
+void FileState::count_loss() {
+  const std::lock_guard lock(mutex_);
+  ++loss_count_;
+}
+
+Result<> FileState::check_no_loss_since(uint64_t count) const {
+  const std::lock_guard lock(mutex_);
+  if (loss_count_ != count) return fail_as_sealed(inode_.id);
+  return {};
+}
+
+bool FileState::was_opened_to_write() const {
+  const std::lock_guard lock(mutex_);
+  return write_grant_ != nullptr;
 }
 
 FileState::ReadView FileState::view_for_reading() const {
@@ -140,11 +194,24 @@ void FileState::send_renewal(bool for_writing, std::unique_lock<std::mutex> lock
 
   session_.call(request, [self = shared_from_this(), for_writing, reach = request.write_reach,
                           waiting = std::move(waiting)](Result<wire::OpenReplyT> reply) mutable {
-    if (reply && reply->grant->write_reach < reach) reply = fail(EIO, "the grant is too narrow");
-    if (reply) self->observe(*reply);
+    const Result<> renewed = reply ? self->on_renewed(reach, *reply) : fail(reply.error());
     self->send_renewal(for_writing, std::unique_lock(self->mutex_));
-    for (Callback<>& done : waiting) done(reply ? Result<>() : fail(reply.error()));
+    for (Callback<>& done : waiting) done(renewed);
   });
+}
+
+// Only a new open may write past a sealing, which has cut off what the old grant wrote last.
+Result<> FileState::on_renewed(uint32_t wanted_reach, const wire::OpenReplyT& reply) {
+  if (reply.grant->write_reach < wanted_reach) return fail(EIO, "the grant is too narrow");
+  if (wanted_reach > 0) {
+    const std::lock_guard lock(mutex_);
+    if (write_grant_ && write_grant_->epoch < reply.inode->sealed_epoch) {
+      observe_locked(*reply.inode);
+      return fail_as_sealed(inode_.id);
+    }
+  }
+  observe(reply);
+  return {};
 }
 
 Room::Verdict FileState::claim_room(uint64_t end) {
@@ -219,6 +286,11 @@ FileState::Ticket FileState::last_ticket() const {
   return order_.issued();
 }
 
+bool FileState::is_all_published() const {
+  const std::lock_guard lock(mutex_);
+  return order_.issued() == published_.ticket;
+}
+
 void FileState::when_finished(Ticket ticket, Callback<> done) {
   std::unique_lock lock(mutex_);
   finish_waiters_.emplace(ticket, std::move(done));
@@ -236,7 +308,7 @@ void FileState::advance(std::unique_lock<std::mutex> lock) {
   const Ticket retired = order_.retired();
   const WriteOrder::Extent stored = order_.stored();
   const Mark mark{retired, order_.retired_bytes(), punched_bytes_};
-  if (stored.epoch == Epoch::none) {  // Nothing was written.
+  if (stored.epoch == Epoch::none || stored.epoch < inode_.sealed_epoch) {  // Nothing to publish.
     published_.ticket = retired;
     published_.written_bytes = mark.written_bytes;
   }
@@ -267,7 +339,7 @@ void FileState::on_published(Mark through, const Result<wire::InodeReplyT>& repl
   if (reply) {
     observe_locked(*reply->inode);
     hear_room_locked(*reply->inode, reply->room_bytes);
-    published_ = through;
+    if (through.ticket > published_.ticket) published_ = through;
   } else {
     take_through(publish_waiters_, through.ticket, failed);
   }

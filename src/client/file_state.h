@@ -20,6 +20,8 @@ class Session;
 // rank of a job sets the size.
 inline constexpr unsigned max_read_renewals = 256;
 
+std::unexpected<Error> fail_as_sealed(InodeId inode);
+
 class FileState : public std::enable_shared_from_this<FileState> {
  public:
   using Ticket = WriteOrder::Ticket;
@@ -41,6 +43,16 @@ class FileState : public std::enable_shared_from_this<FileState> {
   void observe(const wire::InodeReplyT& reply);
   // Changes whenever the file's bytes are known to have changed.
   uint64_t generation() const;
+
+  std::vector<uint64_t> seals() const;
+  // Rises when the file is sealed, and stays when it is unsealed.
+  Epoch sealed_epoch() const;
+  // Sealing drops the writes that are not published yet. A writer takes the count of such losses
+  // before it writes, and gets EPERM from the check after any more.
+  uint64_t loss_count() const;
+  void count_loss();
+  Result<> check_no_loss_since(uint64_t count) const;
+  bool was_opened_to_write() const;
 
   ReadView view_for_reading() const;
   void renew_for_reading(Callback<> done);
@@ -65,6 +77,7 @@ class FileState : public std::enable_shared_from_this<FileState> {
   void note_punch(uint64_t freed_bytes);
 
   Ticket last_ticket() const;
+  bool is_all_published() const;
   // Calls back once every write up to `ticket` has finished; or, further, is published.
   void when_finished(Ticket ticket, Callback<> done);
   void when_published(Ticket ticket, Callback<> done);
@@ -79,12 +92,15 @@ class FileState : public std::enable_shared_from_this<FileState> {
     uint64_t punched_bytes = 0;
   };
 
+  bool is_frozen_locked() const;
   uint64_t length_locked() const;
   wire::InodeT inode_locked() const;
   void observe_locked(const wire::InodeT& inode);
+  void drop_unpublished_locked();
   void hear_room_locked(const wire::InodeT& inode, std::optional<uint64_t> room_bytes);
   void renew(bool for_writing, Callback<> done);
   void send_renewal(bool for_writing, std::unique_lock<std::mutex> lock);
+  Result<> on_renewed(uint32_t wanted_reach, const wire::OpenReplyT& reply);
   void advance(std::unique_lock<std::mutex> lock);
   void on_published(Mark through, const Result<wire::InodeReplyT>& reply);
 
@@ -99,6 +115,7 @@ class FileState : public std::enable_shared_from_this<FileState> {
   wire::InodeT inode_;
   TimePoint observed_at_;
   uint64_t generation_ = 0;
+  uint64_t loss_count_ = 0;
 
   GrantPtr read_grant_;
   GrantPtr write_grant_;

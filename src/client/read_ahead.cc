@@ -10,18 +10,33 @@ constexpr size_t block_size = 1 * mib;
 constexpr size_t max_streams = 16;
 // A run shorter than this is as likely a header or a record as the start of a scan.
 constexpr uint64_t min_run_bytes = 512 * kib;
+// The kernel asks even for a small file in steps, each of which would be a round trip.
+constexpr uint64_t max_whole_file_bytes = 512 * kib;
 constexpr uint64_t max_window_bytes = 16 * mib;
 // The kernel's threads hand over one reader's requests a little out of order.
 constexpr uint64_t max_disorder_bytes = 4 * mib;
 constexpr Duration idle_lifetime = 1s;
 
-}  // namespace
-
-void read_pieces(File& file, uint64_t offset, size_t size, Callback<Pieces> done) {
-  const Buffer memory = Buffer::allocate_pages(size);
+void read_into(File& file, uint64_t offset, const Buffer& memory, Callback<Pieces> done) {
   file.read(offset, memory, [memory, done = std::move(done)](Result<size_t> count) mutable {
     if (!count) return done(fail(count.error()));
     done(Pieces{memory.slice(0, *count)});
+  });
+}
+
+}  // namespace
+
+void read_pieces(File& file, uint64_t offset, size_t size, Callback<Pieces> done) {
+  MemoryBudget& budget = file.context().memory;
+  if (const Buffer memory = budget.try_take_for_reading(size); memory.size() == size) {
+    return read_into(file, offset, memory, std::move(done));
+  }
+  budget.take_for_reading(size, [file = file.shared_from_this(), offset,
+                                 done = std::move(done)](Buffer memory) mutable {
+    io::Scheduler& scheduler = file->context().session.scheduler();
+    scheduler.post(
+        [file = std::move(file), offset, memory = std::move(memory),
+         done = std::move(done)]() mutable { read_into(*file, offset, memory, std::move(done)); });
   });
 }
 
@@ -36,8 +51,12 @@ void ReadAhead::read(uint64_t offset, size_t size, Callback<Pieces> done) {
     blocks_.clear();
     streams_.clear();
   }
+  Blocks wanted;
+  if (streams_.empty() && offset == 0 && size < length && length <= max_whole_file_bytes) {
+    add_block(0, length, wanted);
+  }
   Blocks claimed = claim_blocks(offset, end);
-  const Blocks wanted = extend_window(follow_stream(offset, size), length);
+  extend_window(follow_stream(offset, size), length, wanted);
   if (!wanted.empty()) drop_idle_blocks_soon();
   lock.unlock();
 
@@ -88,22 +107,22 @@ ReadAhead::Stream& ReadAhead::follow_stream(uint64_t offset, size_t size) {
 }
 
 // The window grows with the run, so that little is wasted on a reader who soon stops.
-ReadAhead::Blocks ReadAhead::extend_window(Stream& stream, uint64_t file_length) {
-  Blocks added;
-  if (stream.run_bytes < min_run_bytes) return added;
+void ReadAhead::extend_window(Stream& stream, uint64_t file_length, Blocks& added) {
+  if (stream.run_bytes < min_run_bytes) return;
   const uint64_t window_bytes = std::min(2 * stream.run_bytes, max_window_bytes);
   while (stream.fetched_to < std::min(stream.next_offset + window_bytes, file_length)) {
     const uint64_t end = std::min(round_up(stream.fetched_to + 1, block_size), file_length);
-    if (!blocks_.contains(end)) {
-      const size_t size = end - stream.fetched_to;
-      Buffer memory = file_->context().memory.try_take_for_read_ahead(size);
-      if (memory.empty()) break;
-      added.push_back(std::make_shared<Block>(stream.fetched_to, std::move(memory), size));
-      blocks_.emplace(end, added.back());
-    }
+    if (!blocks_.contains(end) && !add_block(stream.fetched_to, end, added)) return;
     stream.fetched_to = end;
   }
-  return added;
+}
+
+bool ReadAhead::add_block(uint64_t offset, uint64_t end, Blocks& added) {
+  Buffer memory = file_->context().memory.try_take_for_read_ahead(end - offset);
+  if (memory.empty()) return false;
+  added.push_back(std::make_shared<Block>(offset, std::move(memory), end - offset));
+  blocks_.emplace(end, added.back());
+  return true;
 }
 
 void ReadAhead::fetch(const Blocks& blocks) {

@@ -1,5 +1,6 @@
-// Spots sequential readers of one open file, several at once, and fetches ahead of each. A block is
-// kept only until it has been read, the file changes, or its reader stops. Thread-safe.
+// Spots sequential readers of one open file, several at once, and fetches ahead of each. A small
+// file is fetched whole when its start is read. A block is kept only until it has been read, the
+// file changes, or its reader stops. Thread-safe.
 #pragma once
 
 #include <map>
@@ -15,7 +16,7 @@ namespace spate::client {
 // The bytes of a read, in order, in memory that the client lends for as long as they are held.
 using Pieces = std::vector<Buffer>;
 
-// Reads with no regard for what has been fetched ahead.
+// Reads with no regard for what has been fetched ahead, once the budget has room. Never blocks.
 void read_pieces(File& file, uint64_t offset, size_t size, Callback<Pieces> done);
 
 class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
@@ -43,7 +44,8 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
 
   Blocks claim_blocks(uint64_t offset, uint64_t end);
   Stream& follow_stream(uint64_t offset, size_t size);
-  Blocks extend_window(Stream& stream, uint64_t file_length);
+  void extend_window(Stream& stream, uint64_t file_length, Blocks& added);
+  bool add_block(uint64_t offset, uint64_t end, Blocks& added);
   void fetch(const Blocks& blocks);
   void answer_from(Blocks blocks, uint64_t offset, uint64_t end, Callback<Pieces> done);
   void drop_idle_blocks_soon();

@@ -131,8 +131,11 @@ void WriteBehind::on_stored(const Segment& segment, const Result<Epoch>& epoch) 
     if (epoch.error().message != last_failure_.message) {
       log::error("a write to inode {} failed: {}", raw(file_.inode().id), epoch.error().message);
     }
-    ++failure_count_;
-    last_failure_ = epoch.error();
+    {
+      const std::lock_guard failure_lock(failure_mutex_);
+      ++failure_count_;
+      last_failure_ = epoch.error();
+    }
     send_all_locked();  // They are disowned with it, so later writes must not join them.
     file_.state().break_promise(segment.ticket);
   }
@@ -167,15 +170,10 @@ void WriteBehind::publish_soon() {
       });
 }
 
-void WriteBehind::wait_until_stored(uint64_t offset, size_t size) {
-  {
-    const std::lock_guard lock(mutex_);
-    const auto next = segments_by_chunk_.lower_bound(offset / file_.chunk_bytes());
-    if (next == segments_by_chunk_.end() || next->first * file_.chunk_bytes() >= offset + size) {
-      return;
-    }
-  }
-  wait_until_all_stored();
+bool WriteBehind::is_stored(uint64_t offset, size_t size) const {
+  const std::lock_guard lock(mutex_);
+  const auto next = segments_by_chunk_.lower_bound(offset / file_.chunk_bytes());
+  return next == segments_by_chunk_.end() || next->first * file_.chunk_bytes() >= offset + size;
 }
 
 void WriteBehind::wait_until_all_stored() {
@@ -185,12 +183,12 @@ void WriteBehind::wait_until_all_stored() {
 }
 
 uint64_t WriteBehind::failure_count() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(failure_mutex_);
   return failure_count_;
 }
 
 Result<> WriteBehind::failure_since(uint64_t count) const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(failure_mutex_);
   if (failure_count_ == count) return {};
   return fail(last_failure_);
 }

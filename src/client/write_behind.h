@@ -24,8 +24,8 @@ class WriteBehind {
 
   // Sends the buffers still being filled, and returns a ticket that covers every write so far.
   FileState::Ticket send_all();
-  // Blocks until storage has whatever was written to the range.
-  void wait_until_stored(uint64_t offset, size_t size);
+  // Whether storage has whatever was written to the range.
+  bool is_stored(uint64_t offset, size_t size) const;
   void wait_until_all_stored();
 
   // A buffered write fails after its caller has gone. Whoever has the file open takes the count at
@@ -67,6 +67,9 @@ class WriteBehind {
   std::map<uint64_t, unsigned> segments_by_chunk_;  // Filling or on their way.
   size_t sending_bytes_ = 0;
   bool publish_scheduled_ = false;
+
+  // A change takes both mutexes. Those who wait for a write may be called back under the other.
+  mutable std::mutex failure_mutex_;
   uint64_t failure_count_ = 0;
   Error last_failure_;
 };

@@ -54,27 +54,51 @@ TEST(WriteOrder, SpaceIsPublishedWithTheLengthThatCoversIt) {
   EXPECT_EQ(order.retired_bytes(), 8192);
 }
 
-TEST(MemoryBudget, ReadAheadGetsHalfAndWritersTheRest) {
+TEST(MemoryBudget, ReadAheadGetsHalfReadsAnEighthAndWritersTheRest) {
   MemoryBudget budget(16 * mib);
   std::vector<Buffer> held(9);
   for (Buffer& buffer : held) buffer = budget.try_take_for_read_ahead(mib);
   EXPECT_FALSE(held[7].empty());
   EXPECT_TRUE(held[8].empty());
-  for (int i = 0; i < 8; ++i) held.push_back(budget.take_for_writing(mib));
+  for (int i = 0; i < 6; ++i) held.push_back(budget.take_for_writing(mib));
+  for (int i = 0; i < 2; ++i) held.push_back(budget.try_take_for_reading(mib));
+  EXPECT_TRUE(budget.try_take_for_reading(1).empty());
   EXPECT_EQ(budget.used_bytes(), 16 * mib);
   held.clear();
   EXPECT_EQ(budget.used_bytes(), 0);
 }
 
 TEST(MemoryBudget, AWriterWaitsUntilMemoryComesBack) {
-  MemoryBudget budget(4 * mib);
-  std::vector<Buffer> held(4);
+  MemoryBudget budget(8 * mib);
+  std::vector<Buffer> held(7);
   for (Buffer& buffer : held) buffer = budget.take_for_writing(mib);
   EXPECT_TRUE(budget.try_take_for_read_ahead(1).empty());
   auto waiter = std::async(std::launch::async, [&] { return budget.take_for_writing(mib); });
   held.pop_back();
   const Buffer taken = waiter.get();
-  EXPECT_EQ(budget.used_bytes(), 4 * mib);
+  EXPECT_EQ(budget.used_bytes(), 7 * mib);
+}
+
+TEST(MemoryBudget, AThousandReadersTakeTurnsWithinIt) {
+  MemoryBudget budget(16 * mib);
+  std::deque<std::pair<int, Buffer>> under_way;
+  for (int reader = 0; reader < 1000; ++reader) {
+    if (Buffer memory = budget.try_take_for_reading(mib); !memory.empty()) {
+      under_way.emplace_back(reader, std::move(memory));
+      continue;
+    }
+    budget.take_for_reading(
+        mib, [&, reader](Buffer memory) { under_way.emplace_back(reader, std::move(memory)); });
+  }
+  EXPECT_EQ(under_way.size(), 10);  // Their own eighth, and the half that read-ahead is not using.
+  for (int reader = 0; reader < 1000; ++reader) {
+    ASSERT_FALSE(under_way.empty());
+    const auto finished = std::move(under_way.front());
+    under_way.pop_front();
+    EXPECT_EQ(finished.first, reader);
+    EXPECT_LE(budget.used_bytes(), 10 * mib);
+  }
+  EXPECT_EQ(budget.used_bytes(), 0);
 }
 
 TEST(MemoryBudget, OnlyAQuarterMayWaitToBeFilled) {
