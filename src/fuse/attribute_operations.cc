@@ -20,32 +20,51 @@ int64_t to_nanoseconds(const timespec& time) {
          time.tv_nsec;
 }
 
-void reply_attributes(fuse_req_t request, const Result<wire::InodeT>& inode) {
+void reply_attributes(fuse_req_t request, const Result<wire::InodeT>& inode, const Loan& loan) {
   if (!inode) return reply_error(request, inode.error());
-  mount_of(request).kernel_cache.on_attributes(*inode, current_time());
   const struct stat status = to_stat(*inode);
-  fuse_reply_attr(request, &status, cache_seconds);
+  fuse_reply_attr(request, &status, hand_out_attributes(mount_of(request), *inode, loan));
+}
+
+bool try_answer_after_create(fuse_req_t request, InodeId directory) {
+  const TimePoint since = current_time() - cache_lifetime;
+  const auto known = mount_of(request).kernel_cache.take_after_create(directory, since);
+  if (!known) return false;
+  const struct stat status = to_stat(known->inode);
+  fuse_reply_attr(request, &status, to_seconds(known->learned_at - since));
+  return true;
 }
 
 // The kernel gives `info` when it asks for its own sake, before a read, and not for fstat().
-Result<wire::InodeT> get_attributes(fuse_req_t request, InodeId id, const fuse_file_info* info) {
-  Mount& mount = mount_of(request);
-  const std::shared_ptr<client::File> file = mount.client.find_open(id);
-  if (file && info != nullptr) SPATE_TRY(check_locks(mount, raw(id), *info));
+Result<> settle_open_file(Mount& mount, InodeId id, const fuse_file_info* info) {
+  if (info != nullptr) return check_locks(mount, raw(id), *info);
   // Buffered writes would move the mtime later, and git or make would take that for a new change.
   // Their failure is for the writer to hear of.
-  if (file && info == nullptr) std::ignore = file->flush();
-
-  Result<wire::InodeT> inode = mount.client.stat(caller_of(request), {id}, false);
-  if (inode || inode.error().code != ESTALE) return inode;
-  // Only open regular files are kept from being reclaimed, but any inode can have a descriptor.
-  std::optional<wire::InodeT> removed = mount.kernel_cache.as_removed(id);
-  if (!removed) return inode;
-  return *std::move(removed);
+  if (const auto file = mount.client.find_open(id); file && !file->is_flushed()) {
+    RequestLoop::step_aside();
+    std::ignore = file->flush();
+  }
+  return {};
 }
 
-void on_getattr(fuse_req_t request, fuse_ino_t inode, fuse_file_info* info) {
-  reply_attributes(request, get_attributes(request, InodeId{inode}, info));
+void on_getattr(fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
+  Mount& mount = mount_of(request);
+  const InodeId id{number};
+  if (try_answer_after_create(request, id)) return;
+  const Result<> settled = settle_open_file(mount, id, info);
+  if (!settled) return reply_error(request, settled.error());
+
+  const Loan loan = borrow(mount, id);
+  mount.client.stat(
+      caller_of(request), {.at = id, .seal = loan.seal}, false,
+      [late = mount.late_replies.expect(), &mount, request, id, loan](Result<wire::InodeT> inode) {
+        // Only open regular files are kept from being reclaimed, but any inode can have a
+        // descriptor.
+        if (!inode && inode.error().code == ESTALE) {
+          if (auto removed = mount.kernel_cache.as_removed(id)) inode = *std::move(removed);
+        }
+        reply_attributes(request, inode, loan);
+      });
 }
 
 wire::ChangeRequestT to_changes(const struct stat& status, int fields) {
@@ -73,9 +92,10 @@ void on_setattr(fuse_req_t request, fuse_ino_t inode, struct stat* status, int f
     const Result<> usable = check_locks(mount, inode, *info);
     if (!usable) return reply_error(request, usable.error());
   }
-  reply_attributes(request, unless_removed(mount, inode,
-                                           mount.client.change(caller_of(request), {InodeId{inode}},
-                                                               to_changes(*status, fields))));
+  const Loan ordinary{current_time()};
+  Result<wire::InodeT> changed =
+      mount.client.change(caller_of(request), {InodeId{inode}}, to_changes(*status, fields));
+  reply_attributes(request, unless_removed(mount, inode, std::move(changed)), ordinary);
 }
 
 // Of the limits that cover a place, the one with the least room left is the one to report.

@@ -1,9 +1,13 @@
 // Listing. Every reply is fetched afresh: attributes kept from an earlier one could undo what this
-// mount has changed since.
+// mount has changed since. The kernel keeps the listings of sealed directories.
 #include "fuse/operations.h"
 
 namespace spate::fuse {
 namespace {
+
+// Each entry that comes with attributes costs an inode in the kernel. Past so many, that is spent
+// only on a caller who turns out to look at the entries.
+constexpr uint64_t max_unasked_attributes = 32'768;
 
 // One reply to the kernel, with or without attributes.
 class Listing {
@@ -13,7 +17,8 @@ class Listing {
 
   // About as many entries as fit, if their names are short.
   uint32_t capacity() const {
-    return std::max<size_t>(1, bytes_.size() / (with_attributes_ ? 160 : 40));
+    return std::clamp<size_t>(bytes_.size() / (with_attributes_ ? 160 : 40), 1,
+                              CountedPositions::max_names - 1);
   }
 
   bool has_room_for(const char* name) const {
@@ -23,10 +28,13 @@ class Listing {
     return size <= bytes_.size() - used_;
   }
 
-  void add(const client::Location& name, const wire::InodeT& inode, uint64_t next_position) {
+  void add(const client::Location& name, const wire::InodeT& inode, const Loan& loan,
+           uint64_t next_position) {
+    Mount& mount = mount_of(request_);
+    const bool wanted = with_attributes_ && (next_position <= max_unasked_attributes ||
+                                             mount.kernel_cache.was_searched(name.at));
     put(name.path.c_str(),
-        with_attributes_ ? hand_out(mount_of(request_), name, inode)
-                         : fuse_entry_param{.attr = to_stat(inode)},
+        wanted ? hand_out(mount, name, inode, loan) : fuse_entry_param{.attr = to_stat(inode)},
         next_position);
   }
 
@@ -58,11 +66,12 @@ class Listing {
 };
 
 // The name after which a listing goes on from `place`.
-Result<std::string> name_at(fuse_req_t request, InodeId directory, ListPositions::Place place) {
+Result<std::string> name_at(fuse_req_t request, InodeId directory, SealId seal,
+                            ListPositions::Place place) {
   for (bool more = true; more && place.skip > 0;) {
     const auto limit = static_cast<uint32_t>(std::min<uint64_t>(place.skip, UINT32_MAX));
-    const wire::ListReplyT page =
-        SPATE_TRY(mount_of(request).client.list(caller_of(request), directory, place.after, limit));
+    const wire::ListReplyT page = SPATE_TRY(
+        mount_of(request).client.list(caller_of(request), directory, place.after, limit, seal));
     if (page.entries.empty()) break;
     place.after = page.entries.back()->name;
     place.skip -= std::min<uint64_t>(place.skip, page.entries.size());
@@ -71,18 +80,20 @@ Result<std::string> name_at(fuse_req_t request, InodeId directory, ListPositions
   return std::move(place.after);
 }
 
-Result<> list(fuse_req_t request, InodeId directory, uint64_t position, ListPositions& positions,
+template <class Positions>
+Result<> list(fuse_req_t request, InodeId directory, uint64_t position, Positions& positions,
               Listing& listing) {
-  std::string after = SPATE_TRY(name_at(request, directory, positions.find(position)));
+  const Loan loan = borrow(mount_of(request), directory);
+  std::string after = SPATE_TRY(name_at(request, directory, loan.seal, positions.find(position)));
   const wire::ListReplyT page = SPATE_TRY(mount_of(request).client.list(
-      caller_of(request), directory, std::move(after), listing.capacity()));
+      caller_of(request), directory, std::move(after), listing.capacity(), loan.seal));
   if (position < 1 && !listing.add_dot(".", directory, 1)) return {};
   if (position < 2 && !listing.add_dot("..", page.parent, 2)) return {};
   position = std::max(position, ListPositions::start);
   for (const auto& entry : page.entries) {
     if (!listing.has_room_for(entry->name.c_str())) break;
     position = positions.add(position, entry->name);
-    listing.add({directory, entry->name}, *entry->inode, position);
+    listing.add({directory, entry->name}, *entry->inode, loan, position);
   }
   return {};
 }
@@ -91,8 +102,9 @@ template <bool WithAttributes>
 void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
                 fuse_file_info* info) {
   Listing listing(request, size, WithAttributes);
-  const Result<> listed =
-      list(request, InodeId{inode}, offset, HandleTable<ListPositions>::get(*info), listing);
+  const Result<> listed = std::visit(
+      [&](auto& positions) { return list(request, InodeId{inode}, offset, positions, listing); },
+      HandleTable<DirectoryHandle>::get(*info));
   if (listed) return listing.send();
   // To readdir(3), ENOENT is the end of a directory that has been removed.
   reply_error(request, listed.error().code == ESTALE ? Error{ENOENT} : listed.error());
@@ -101,9 +113,16 @@ void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
 void on_opendir(fuse_req_t request, fuse_ino_t inode, fuse_file_info* info) {
   const Result<> current = check_cached_name(request, InodeId{inode});
   if (!current) return reply_error(request, current.error());
-  HandleTable<ListPositions>& directories = mount_of(request).directories;
-  directories.add(*info, std::make_unique<ListPositions>());
-  if (fuse_reply_open(request, info) != 0) directories.take(*info);
+  Mount& mount = mount_of(request);
+  const Loan loan = borrow(mount, InodeId{inode});
+  const bool sealed = loan.length > 0s;
+  auto handle = std::make_unique<DirectoryHandle>();
+  if (sealed) handle->emplace<CountedPositions>();
+  mount.directories.add(*info, std::move(handle));
+  info->cache_readdir = sealed;
+  info->keep_cache =
+      mount.kernel_cache.on_open_directory(InodeId{inode}, sealed ? loan.seal : SealId::none);
+  if (fuse_reply_open(request, info) != 0) mount.directories.take(*info);
 }
 
 void on_releasedir(fuse_req_t request, fuse_ino_t, fuse_file_info* info) {

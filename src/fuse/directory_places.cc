@@ -10,6 +10,12 @@ constexpr uint64_t max_waiting_drops = 1024;
 
 }  // namespace
 
+bool DirectoryPlaces::is_elsewhere(InodeId directory, InodeId parent) {
+  const std::lock_guard lock(mutex_);
+  const auto found = by_inode_.find(directory);
+  return found != by_inode_.end() && found->second->first.first != parent;
+}
+
 void DirectoryPlaces::make_way(fuse_session& session, InodeId directory, InodeId parent) {
   std::unique_lock lock(mutex_);
   const auto found = by_inode_.find(directory);

@@ -17,7 +17,9 @@ namespace spate::fuse {
 
 class DirectoryPlaces {
  public:
-  // Call this before replying to a look-up that found a directory. It may wait briefly.
+  bool is_elsewhere(InodeId directory, InodeId parent);
+  // Call this before replying to a look-up that found a directory that is elsewhere. It may wait
+  // briefly.
   void make_way(fuse_session& session, InodeId directory, InodeId parent);
   // Waits for the entries being dropped, which takes a running loop, and drops no more.
   void stop();

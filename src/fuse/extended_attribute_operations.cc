@@ -17,8 +17,9 @@ Result<> check_supported(std::string_view name) {
 
 // Whether attributes that are still fresh show the list of names to be shorter than this.
 bool has_shorter_list(Mount& mount, InodeId inode, size_t bytes) {
-  const std::optional<uint32_t> known =
-      mount.kernel_cache.attribute_list_bytes(inode, current_time() - cache_lifetime);
+  const TimePoint since =
+      is_sealed(mount, inode) ? TimePoint::min() : current_time() - cache_lifetime;
+  const std::optional<uint32_t> known = mount.kernel_cache.attribute_list_bytes(inode, since);
   return known && *known < bytes;
 }
 
@@ -28,6 +29,7 @@ Result<std::string> get_capability(fuse_req_t request, const wire::InodeT& file)
       mount.kernel_cache.lacks_capability(file)) {
     return fail(Error{ENODATA});
   }
+  RequestLoop::step_aside();
   Result<std::string> value =
       mount.client.get_attribute(caller_of(request), {file.id}, std::string(capability_name));
   if (!value && value.error().code == ENODATA) mount.kernel_cache.on_no_capability(file);
@@ -47,6 +49,7 @@ Result<std::string> get_value(fuse_req_t request, InodeId inode, std::string_vie
   if (is_usual && !name.ends_with('.') && has_shorter_list(mount, inode, name.size() + 1)) {
     return fail(Error{ENODATA});
   }
+  RequestLoop::step_aside();
   return mount.client.get_attribute(caller_of(request), {inode}, std::string(name));
 }
 
@@ -70,6 +73,7 @@ void on_getxattr(fuse_req_t request, fuse_ino_t inode, const char* name, size_t 
 void on_listxattr(fuse_req_t request, fuse_ino_t inode, size_t room) {
   Mount& mount = mount_of(request);
   if (has_shorter_list(mount, InodeId{inode}, 1)) return reply_value(request, inode, room, "");
+  RequestLoop::step_aside();
   reply_value(request, inode, room,
               mount.client.list_attributes(caller_of(request), {InodeId{inode}}));
 }
@@ -78,11 +82,12 @@ Result<> change_value(fuse_req_t request, fuse_ino_t inode, wire::AttributeChang
                       std::string_view name, std::string value) {
   Mount& mount = mount_of(request);
   SPATE_TRY(check_supported(name));
+  const TimePoint asked_at = current_time();
   const wire::InodeT changed = SPATE_TRY(
       unless_removed(mount, inode,
                      mount.client.set_attribute(caller_of(request), {InodeId{inode}}, change,
                                                 std::string(name), std::move(value))));
-  mount.kernel_cache.on_attributes(changed, current_time());
+  mount.kernel_cache.on_attributes(changed, asked_at);
   return {};
 }
 

@@ -60,4 +60,26 @@ void ListPositions::thin() {
   }
 }
 
+ListPositions::Place CountedPositions::find(uint64_t position) const {
+  if (names_.empty() || position < first_position_) {
+    return {"", position - std::min(position, ListPositions::start)};
+  }
+  const uint64_t index = std::min<uint64_t>(position - first_position_, names_.size() - 1);
+  return {names_[index], position - first_position_ - index};
+}
+
+uint64_t CountedPositions::add(uint64_t previous, std::string_view name) {
+  const uint64_t position = previous + 1;
+  if (position < first_position_ || position > first_position_ + names_.size()) {
+    first_position_ = position;
+  }
+  names_.resize(position - first_position_);
+  names_.emplace_back(name);
+  if (names_.size() > max_names) {
+    names_.pop_front();
+    ++first_position_;
+  }
+  return position;
+}
+
 }  // namespace spate::fuse

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <string>
 #include <string_view>
@@ -50,6 +51,20 @@ class ListPositions {
   size_t name_bytes_ = 0;
   uint64_t last_position_ = start;
   std::string last_name_;
+};
+
+// The positions in one opening of a sealed directory. The kernel shares its listing between all
+// openings, so a position is a count of entries. Only the latest names are remembered.
+class CountedPositions {
+ public:
+  static constexpr size_t max_names = 4096;
+
+  ListPositions::Place find(uint64_t position) const;
+  uint64_t add(uint64_t previous, std::string_view name);
+
+ private:
+  uint64_t first_position_ = 0;
+  std::deque<std::string> names_;
 };
 
 }  // namespace spate::fuse

@@ -33,10 +33,12 @@ bool may_free(const client::Locks& locks, client::Lock lock) {
 }
 
 // Of a holder on another mount nothing is known. Most fcntl locks end before close() returns, and
-// databases try for them often, so only flock is given the benefit of the doubt.
-bool may_be_ending(const client::Locks& locks, const client::Lock& wanted,
-                   const client::Obstacle& obstacle) {
-  return obstacle.owner ? locks.may_be_closing(obstacle) : wanted.family == wire::LockFamily::flock;
+// databases try for them often, so only flock is given the benefit of the doubt. Nor does the
+// kernel report the closing of a sealed file, ahead of its release.
+bool may_be_ending(Mount& mount, const client::Lock& wanted, const client::Obstacle& obstacle) {
+  if (mount.kernel_cache.seal_of(wanted.inode) != SealId::none) return true;
+  return obstacle.owner ? mount.client.locks().may_be_closing(obstacle)
+                        : wanted.family == wire::LockFamily::flock;
 }
 
 struct flock to_flock(const client::Locks::Outcome& obstacle) {
@@ -65,6 +67,7 @@ LockWaits::~LockWaits() {
 }
 
 void LockWaits::set(fuse_req_t request, const client::Lock& lock, bool may_wait) {
+  mount_.kernel_cache.on_lock(lock.inode);
   const bool unlocks = lock.range.mode() == LockMode::none;
   const auto waiter = std::make_shared<Waiter>(request, lock, may_wait && !unlocks, timers_.now());
   std::unique_lock guard(mutex_);
@@ -183,7 +186,7 @@ void LockWaits::wait_behind(const WaiterPtr& waiter, const client::Obstacle& obs
   if (!waiter->may_wait) {
     const bool has_waited = waiter->backoff == last_release_poll_interval &&
                             timers_.now() - waiter->since >= wait_for_release;
-    if (has_waited || !may_be_ending(locks_, waiter->lock, obstacle)) {
+    if (has_waited || !may_be_ending(mount_, waiter->lock, obstacle)) {
       return finish(waiter, fail(EAGAIN, "the file is locked"));
     }
     waiter->backoff =

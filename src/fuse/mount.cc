@@ -20,9 +20,7 @@
 namespace spate::fuse {
 namespace {
 
-// Each request that waits for a server holds a thread.
-constexpr unsigned max_threads = 64;
-// Reads that the kernel has under way. With their size, this bounds the memory that they take.
+// Reads that the kernel has under way.
 constexpr unsigned max_background_requests = 128;
 constexpr unsigned max_request_bytes = 1 * mib;
 
@@ -35,6 +33,8 @@ void on_init(void* mount, fuse_conn_info* connection) {
   // O_TRUNC must wait until the open has checked that the name still means this file. And the
   // kernel is to clear set-id bits itself.
   connection->want &= ~(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_HANDLE_KILLPRIV);
+  // Left to itself, the kernel takes attributes with only the first page of most listings.
+  connection->want &= ~FUSE_CAP_READDIRPLUS_AUTO;
   connection->want |= connection->capable & (FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_CACHE_SYMLINKS);
 }
 
@@ -58,9 +58,11 @@ std::string escaped(std::string_view option) {
 
 Result<SessionPtr> make_session(Mount& mount, const MountOptions& wanted) {
   fuse_lowlevel_ops operations{.init = on_init};
+  add_lookup_operations(operations);
   add_name_operations(operations);
   add_attribute_operations(operations);
   add_extended_attribute_operations(operations);
+  add_open_operations(operations);
   add_file_operations(operations);
   add_range_operations(operations);
   add_lock_operations(operations);
@@ -143,10 +145,8 @@ Result<> serve_mount(client::Client& client, const MountOptions& options,
   }
   on_mounted();
 
-  const std::unique_ptr<fuse_loop_config, decltype(&fuse_loop_cfg_destroy)> threads(
-      fuse_loop_cfg_create(), fuse_loop_cfg_destroy);
-  fuse_loop_cfg_set_max_threads(threads.get(), max_threads);
-  const int ending = stop_requests.serve(*session, *threads, [&mount] {
+  RequestLoop loop(*session);
+  const Result<> served = stop_requests.serve(loop, [&mount] {
     // All these can wait for the kernel, and the kernel for a request.
     end_lock_waits(mount);
     mount.directory_places.stop();
@@ -154,10 +154,10 @@ Result<> serve_mount(client::Client& client, const MountOptions& options,
   });
   end_lock_waits(mount);
   mount.directory_places.stop();
-  Result<> closed = close_files(mount);
+  mount.late_replies.wait();
+  const Result<> closed = close_files(mount);
   fuse_session_unmount(session.get());
-  if (ending < 0) return fail_system(-ending, "the mount failed");
-  return closed;
+  return served ? closed : served;
 }
 
 }  // namespace spate::fuse

@@ -12,7 +12,8 @@ namespace spate::fuse {
 // The type that /proc/self/mountinfo shows. A mount's source there is its cluster's HOST:PORT[,…].
 inline constexpr std::string_view file_system_type = "fuse.spate";
 
-// How long the kernel may keep a name or attributes. Absent names it never keeps.
+// How long the kernel may keep a name or attributes, outside sealed trees. Absent names it does not
+// keep.
 inline constexpr Duration cache_lifetime = 1s;
 inline constexpr double cache_seconds = to_seconds(cache_lifetime);
 

@@ -3,6 +3,7 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "client/posix_mode.h"
+#include "client/sealed_trees.h"
 
 namespace spate::fuse {
 namespace {
@@ -11,6 +12,18 @@ timespec to_timespec(int64_t nanoseconds) {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(Duration(nanoseconds));
   const int64_t rest = nanoseconds % std::nano::den;
   return {seconds.count(), rest < 0 ? rest + std::nano::den : rest};
+}
+
+bool holds(Mount& mount, SealId seal) {
+  return seal != SealId::none && mount.client.sealed_trees().lend(seal, 1ms) > 0s;
+}
+
+SealId best_seal(Mount& mount, const wire::InodeT& inode) {
+  if (inode.seals.empty()) return SealId::none;
+  for (const uint64_t seal : std::span(inode.seals).subspan(1)) {
+    if (holds(mount, SealId{seal})) return SealId{seal};
+  }
+  return SealId{inode.seals.front()};
 }
 
 }  // namespace
@@ -52,15 +65,50 @@ uint64_t free_bytes(const wire::StatusReplyT& cluster) {
   return cluster.capacity_bytes - std::min(cluster.capacity_bytes, cluster.used_bytes);
 }
 
-fuse_entry_param hand_out(Mount& mount, const client::Location& name, const wire::InodeT& inode) {
+client::Location with_seal(Mount& mount, client::Location location) {
+  location.seal = mount.kernel_cache.seal_of(location.at);
+  return location;
+}
+
+bool is_sealed(Mount& mount, InodeId inode) {
+  return holds(mount, mount.kernel_cache.seal_of(inode));
+}
+
+Loan borrow(Mount& mount, InodeId inode) {
+  Loan loan{current_time(), mount.kernel_cache.seal_of(inode)};
+  if (loan.seal != SealId::none) {
+    loan.length = mount.client.sealed_trees().lend(loan.seal, Loan::wanted);
+  }
+  return loan;
+}
+
+fuse_entry_param hand_out(Mount& mount, const client::Location& name, const wire::InodeT& inode,
+                          const Loan& loan) {
   const TimePoint now = current_time();
-  mount.kernel_cache.on_lookup(inode, now);
+  mount.kernel_cache.on_lookup(inode, loan.asked_at, best_seal(mount, inode));
   if (inode.kind == wire::FileKind::directory) mount.directory_places.on_placed(inode.id, name);
-  const bool cached = mount.cached_names.admit(inode, name, now);
+  // A name that is lent cannot change, so no request will have to check it.
+  const std::optional<double> lent = loan.seconds_left(inode, now);
+  const bool cached = lent || mount.cached_names.admit(inode, name, now);
+  const double seconds = lent.value_or(cache_seconds);
   return {.ino = raw(inode.id),
           .attr = to_stat(inode),
-          .attr_timeout = cache_seconds,
-          .entry_timeout = cached ? cache_seconds : 0};
+          .attr_timeout = seconds,
+          .entry_timeout = cached ? seconds : 0};
+}
+
+double hand_out_attributes(Mount& mount, const wire::InodeT& inode, const Loan& loan) {
+  mount.kernel_cache.on_attributes(inode, loan.asked_at, best_seal(mount, inode));
+  return loan.seconds_left(inode, current_time()).value_or(cache_seconds);
+}
+
+void reply_entry(fuse_req_t request, const client::Location& name, Result<wire::InodeT> outcome,
+                 const Loan& loan) {
+  Mount& mount = mount_of(request);
+  const Result<wire::InodeT> inode = unless_removed(mount, raw(name.at), std::move(outcome));
+  if (!inode) return reply_error(request, inode.error());
+  const fuse_entry_param entry = hand_out(mount, name, *inode, loan);
+  if (fuse_reply_entry(request, &entry) != 0) mount.kernel_cache.on_forget(inode->id, 1);
 }
 
 std::unexpected<Error> send_back(fuse_req_t request, InodeId inode) {

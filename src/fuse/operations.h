@@ -1,19 +1,25 @@
-// What the handlers of the kernel's requests share. They run on libfuse's threads and may block
-// there; only reads are answered later, from the client's threads.
+// What the handlers of the kernel's requests share. They run on the threads of a RequestLoop, and
+// may block there. The commonest requests are answered later from the client's threads, which must
+// never block: the rare cases that have to are passed on to the mount's helpers.
 #pragma once
 
 #include <atomic>
 #include <unordered_set>
+#include <variant>
 
+#include "base/thread_pool.h"
 #include "client/buffered_file.h"
 #include "client/client.h"
 #include "fuse/cached_names.h"
 #include "fuse/directory_places.h"
 #include "fuse/handle_table.h"
 #include "fuse/kernel_cache.h"
+#include "fuse/late_replies.h"
 #include "fuse/libfuse.h"
 #include "fuse/list_positions.h"
+#include "fuse/loan.h"
 #include "fuse/lock_waits.h"
+#include "fuse/request_loop.h"
 #include "fuse/retries.h"
 
 namespace spate::fuse {
@@ -30,6 +36,8 @@ struct FileHandle {
   std::atomic<uint64_t> discarding_for = 0;
 };
 
+using DirectoryHandle = std::variant<ListPositions, CountedPositions>;
+
 struct Mount {
   client::Client& client;
   fuse_session* session = nullptr;
@@ -37,24 +45,27 @@ struct Mount {
   CachedNames cached_names;
   DirectoryPlaces directory_places;
   HandleTable<FileHandle> files;
-  HandleTable<ListPositions> directories;
-  std::atomic<size_t> reads_under_way = 0;
+  HandleTable<DirectoryHandle> directories;
+  LateReplies late_replies;
   Retries retries;
   // Before Linux 6.6, a write that bypasses the page cache leaves stale pages in it.
   bool direct_writes_discard_pages = false;
   // Before Linux 5.10, asking which call a thread is in can deadlock with its execve().
   bool may_inspect_callers = false;
   LockWaits lock_waits{*this};
+  ThreadPool helpers{"spate-helper", 32};
 };
 
+void add_lookup_operations(fuse_lowlevel_ops& operations);
 void add_name_operations(fuse_lowlevel_ops& operations);
 void add_attribute_operations(fuse_lowlevel_ops& operations);
 void add_extended_attribute_operations(fuse_lowlevel_ops& operations);
 void add_range_operations(fuse_lowlevel_ops& operations);
+void add_open_operations(fuse_lowlevel_ops& operations);
 void add_file_operations(fuse_lowlevel_ops& operations);
 void add_directory_operations(fuse_lowlevel_ops& operations);
 
-// Once no more requests come: stores what is buffered, and waits for the reads under way.
+// Once every request has been answered: stores what is buffered.
 Result<> close_files(Mount& mount);
 
 // Drops the kernel's attributes and pages of the file, if they are older than `inode`. This waits
@@ -94,9 +105,23 @@ wire::CallerT caller_of(fuse_req_t request);
 pid_t thread_of(fuse_req_t request);
 struct stat to_stat(const wire::InodeT& inode);
 uint64_t free_bytes(const wire::StatusReplyT& cluster);
-// Takes note that the kernel is about to learn of the inode under this name.
-fuse_entry_param hand_out(Mount& mount, const client::Location& name, const wire::InodeT& inode);
 
+// With the seal that its directory has, so that the client can answer from a manifest.
+client::Location with_seal(Mount& mount, client::Location location);
+// Whether the inode is sealed now, and so still has the attributes that it was last seen with.
+bool is_sealed(Mount& mount, InodeId inode);
+// For an answer about the inode, or about the names in it.
+Loan borrow(Mount& mount, InodeId inode);
+
+// These take note that the kernel is about to learn of the inode: under this name, or just of its
+// attributes, which it may keep for the seconds returned.
+fuse_entry_param hand_out(Mount& mount, const client::Location& name, const wire::InodeT& inode,
+                          const Loan& loan = {current_time()});
+double hand_out_attributes(Mount& mount, const wire::InodeT& inode,
+                           const Loan& loan = {current_time()});
+
+void reply_entry(fuse_req_t request, const client::Location& name, Result<wire::InodeT> outcome,
+                 const Loan& loan = {current_time()});
 void reply_error(fuse_req_t request, const Error& error);
 void reply_status(fuse_req_t request, const Result<>& result);
 

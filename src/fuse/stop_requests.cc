@@ -1,13 +1,10 @@
 #include "fuse/stop_requests.h"
 
-#include <pthread.h>
 #include <semaphore.h>
 
+#include <atomic>
 #include <cerrno>
-#include <future>
 #include <thread>
-
-#include "base/units.h"
 
 namespace spate::fuse {
 namespace {
@@ -43,22 +40,19 @@ void StopRequests::handle(int signal, void (*handler)(int)) {
   sigaction(signal, &action, &replaced_[signal]);
 }
 
-int StopRequests::serve(fuse_session& session, fuse_loop_config& threads,
-                        const std::function<void()>& before_stopping) {
-  std::promise<void> ended;
-  const std::jthread stopper([&, loop = pthread_self(), end = ended.get_future()] {
+Result<> StopRequests::serve(RequestLoop& loop, const std::function<void()>& before_stopping) {
+  std::atomic<bool> ended = false;
+  const std::jthread stopper([&] {
     while (sem_wait(&stop_wanted) != 0) {
     }
-    if (end.wait_for(0s) == std::future_status::ready) return;
+    if (ended) return;
     before_stopping();
-    fuse_session_exit(&session);
-    // The loop notices only when a signal interrupts its wait, which it may not have begun yet.
-    while (end.wait_for(10ms) != std::future_status::ready) pthread_kill(loop, SIGPIPE);
+    loop.stop();
   });
-  const int ending = fuse_session_loop_mt(&session, &threads);
-  ended.set_value();
+  Result<> served = loop.run();
+  ended = true;
   sem_post(&stop_wanted);
-  return ending;
+  return served;
 }
 
 }  // namespace spate::fuse

@@ -1,4 +1,4 @@
-// Runs libfuse's loop until the mount is unmounted or the process is told to stop. libfuse's own
+// Runs the loop until the mount is unmounted or the process is told to stop. libfuse's own
 // signal handlers end the loop at once, but what the kernel still holds can only be fetched from it
 // while requests are served.
 #pragma once
@@ -7,7 +7,7 @@
 #include <functional>
 #include <map>
 
-#include "fuse/libfuse.h"
+#include "fuse/request_loop.h"
 
 namespace spate::fuse {
 
@@ -21,8 +21,7 @@ class StopRequests {
 
   // After a signal, calls `before_stopping` on another thread and then ends the loop. Returns what
   // the loop does.
-  int serve(fuse_session& session, fuse_loop_config& threads,
-            const std::function<void()>& before_stopping);
+  Result<> serve(RequestLoop& loop, const std::function<void()>& before_stopping);
 
  private:
   void handle(int signal, void (*handler)(int));

@@ -78,5 +78,29 @@ TEST_F(KernelCaches, KnowOfExtendedAttributesOnlyFromFreshRepliesThatWereNotOver
   EXPECT_EQ(cache.attribute_list_bytes(id, now), std::nullopt);
 }
 
+TEST_F(KernelCaches, KeepAListingOnlyFromOneOpeningToTheNextUnderTheSameSeal) {
+  EXPECT_FALSE(cache.on_open_directory(id, SealId::none));
+  EXPECT_FALSE(cache.on_open_directory(id, SealId{5}));
+  EXPECT_TRUE(cache.on_open_directory(id, SealId{5}));
+  EXPECT_FALSE(cache.on_open_directory(id, SealId{6}));
+  EXPECT_FALSE(cache.on_open_directory(id, SealId::none));
+  EXPECT_FALSE(cache.on_open_directory(id, SealId::none));
+}
+
+TEST_F(KernelCaches, AnswerOnceForADirectoryAfterACreateIfNothingElseHasChanged) {
+  wire::InodeT file;
+  file.ctime_ns = 7;
+  const auto mtime_after_create = [&](TimePoint since) {
+    cache.on_created(id, file);
+    const auto known = cache.take_after_create(id, since);
+    return known ? known->inode.mtime_ns : -1;
+  };
+  EXPECT_EQ(mtime_after_create(now - 1s), 7);
+  EXPECT_FALSE(cache.take_after_create(id, now - 1s));
+  EXPECT_EQ(mtime_after_create(now), -1);
+  cache.on_names_changed(now + 1ms);
+  EXPECT_EQ(mtime_after_create(now - 1s), -1);
+}
+
 }  // namespace
 }  // namespace spate::fuse

@@ -54,5 +54,20 @@ TEST(PositionsInAListing, FromAnotherOpeningAreCountedFromTheStart) {
   EXPECT_EQ(positions.add(12, "k"), 13U);
 }
 
+TEST(CountedPositions, MeanTheSameInEveryOpeningAndHoweverOftenTheyAreListed) {
+  using Where = ListPositions::Place;
+  CountedPositions positions;
+  EXPECT_EQ(positions.find(0), Where{});
+  EXPECT_EQ(positions.find(12), (Where{"", 10}));
+  EXPECT_EQ(positions.add(12, "k"), 13);
+  EXPECT_EQ(positions.add(13, "l"), 14);
+  EXPECT_EQ(positions.add(13, "l"), 14);
+  EXPECT_EQ(positions.find(13), (Where{"k", 0}));
+  EXPECT_EQ(positions.find(20), (Where{"l", 6}));
+  for (uint64_t i = 0; i < CountedPositions::max_names; ++i) positions.add(14 + i, "m");
+  EXPECT_EQ(positions.find(14), (Where{"", 12}));
+  EXPECT_EQ(positions.find(15), (Where{"m", 0}));
+}
+
 }  // namespace
 }  // namespace spate::fuse
