@@ -132,6 +132,27 @@ SPATE_API int spate_fsync(spate_file* file);
 SPATE_API int spate_ftruncate(spate_file* file, uint64_t length);
 SPATE_API int spate_fstat(spate_file* file, spate_attributes* attributes);
 
+/* ---- Whole files, many at once ---- */
+
+typedef struct spate_whole_file {
+  const char* path;
+  void* buffer;    /* NULL to have the library allocate one. */
+  size_t capacity; /* Of `buffer`; or the most to allocate, with 0 for no limit. */
+  /* The call fills in the rest. */
+  void* data;      /* `buffer`, or else memory for spate_free(). NULL after a failure. */
+  uint64_t length; /* The file's. It is also given with -ERANGE. */
+  int64_t result;  /* 0 or a negative errno: -ERANGE if the file is longer than `capacity`. */
+} spate_whole_file;
+
+/* Opens, reads and closes `count` files, in a few round trips for them all. Returns how many of
+ * them failed, and then spate_last_error() describes the first. If the call itself fails, nothing
+ * was read or allocated. `file_size` is sizeof(spate_whole_file). */
+SPATE_API int64_t spate_read_files(spate_client* client, spate_whole_file* files, size_t count,
+                                   size_t file_size);
+
+/* Frees what the library allocated. Accepts NULL. */
+SPATE_API void spate_free(void* data);
+
 /* ---- Queues: many reads and writes at once ---- */
 
 #define SPATE_MAX_QUEUE_DEPTH 65536u

@@ -38,7 +38,10 @@ wire::CallerT opener(const spate_file& file) {
   return caller;
 }
 
-client::Location location_of(const spate_file& file) { return {.at = file.file->inode().id}; }
+client::Location location_of(const spate_file& file) {
+  const wire::InodeT inode = file.file->inode();
+  return {.at = inode.id, .seal = client::first_seal(inode)};
+}
 
 Result<> flush(const spate_file& file) {
   return (file.flags & SPATE_WRITE) != 0 ? file.file->flush() : Result<>{};

@@ -7,6 +7,7 @@
 struct spate_directory {
   spate::capi::Hold<spate_client> client;
   spate::InodeId inode{};
+  spate::SealId seal{};
   spate::wire::ListReplyT page;
   size_t next = 0;
 };
@@ -103,7 +104,8 @@ int spate_opendir(spate_client* client, const char* path, spate_directory** dire
     const wire::InodeT inode = SPATE_TRY(client->library->stat(client->caller, location, true));
     if (inode.kind != wire::FileKind::directory) return fail_system(ENOTDIR, path);
     handle->inode = inode.id;
-    handle->page = SPATE_TRY(client->library->list(client->caller, inode.id, ""));
+    handle->seal = client::first_seal(inode);
+    handle->page = SPATE_TRY(client->library->list(client->caller, inode.id, "", 0, handle->seal));
     *directory = handle.release();
     return {};
   });
@@ -113,9 +115,10 @@ int spate_readdir(spate_directory* directory, const char** name, spate_attribute
   return guarded([&]() -> Result<int> {
     SPATE_TRY(check_usable(directory, "directory"));
     SPATE_TRY(check_present(static_cast<const void*>(name), "name"));
-    auto& [client, inode, page, next] = *directory;
+    auto& [client, inode, seal, page, next] = *directory;
     if (next == page.entries.size() && page.more && next > 0) {
-      page = SPATE_TRY(client->library->list(client->caller, inode, page.entries.back()->name));
+      page = SPATE_TRY(
+          client->library->list(client->caller, inode, page.entries.back()->name, 0, seal));
       next = 0;
     }
     if (next == page.entries.size()) return 0;

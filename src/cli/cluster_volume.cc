@@ -13,8 +13,8 @@ namespace spate::cli {
 namespace {
 
 client::Location locate(const Place& place) {
-  return {.at = place.directory == 0 ? InodeId::root : InodeId{place.directory},
-          .path = place.path};
+  return {place.directory == 0 ? InodeId::root : InodeId{place.directory}, place.path,
+          SealId{place.seal}};
 }
 
 class ClusterStream final : public Stream {
@@ -77,7 +77,8 @@ class ClusterVolume final : public Volume {
   // By inode, so that the servers walk no path and a tree may be of any depth.
   Place child(const Place& directory, const Attributes& attributes,
               const std::string& name) override {
-    return {this, name, join_path(directory.shown, name), attributes.identity.inode};
+    return {this, name, join_path(directory.shown, name), attributes.identity.inode,
+            attributes.seal};
   }
 
   Result<Attributes> stat(const Place& place, bool follow) override {
@@ -89,8 +90,8 @@ class ClusterVolume final : public Volume {
     const InodeId inode{attributes.identity.inode};
     std::string after;
     while (true) {
-      const wire::ListReplyT page =
-          SPATE_TRY(about(directory.shown, client_.list(caller_, inode, after)));
+      const wire::ListReplyT page = SPATE_TRY(
+          about(directory.shown, client_.list(caller_, inode, after, 0, SealId{attributes.seal})));
       for (const auto& entry : page.entries) SPATE_TRY(visit(entry->name, describe(*entry->inode)));
       if (!page.more || page.entries.empty()) return {};
       after = page.entries.back()->name;
@@ -167,7 +168,8 @@ class ClusterVolume final : public Volume {
             .allocated_bytes = inode.allocated_bytes,
             .mtime_ns = inode.mtime_ns,
             .device = inode.device,
-            .symlink_target = inode.symlink_target};
+            .symlink_target = inode.symlink_target,
+            .seal = raw(client::first_seal(inode))};
   }
 
   client::Client& client_;

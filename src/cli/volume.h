@@ -27,6 +27,7 @@ struct Place {
   std::string path;
   std::string shown;       // As the user would write it.
   uint64_t directory = 0;  // In a cluster, the inode where `path` starts; zero for the root.
+  uint64_t seal = 0;       // One that `directory` has, if any.
 };
 
 // Tells whether two places are one file, even when one is seen through a mount.
@@ -59,6 +60,7 @@ struct Attributes {
   int64_t mtime_ns = 0;
   uint64_t device = 0;  // As st_rdev.
   std::string symlink_target;
+  uint64_t seal = 0;  // In a cluster, one that it has, if any.
 
   uint32_t type() const { return mode & S_IFMT; }
   bool is_directory() const { return S_ISDIR(mode); }

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "wire/ids_generated.h"
+#include "wire/meta.h"
 
 namespace spate::client {
 
@@ -16,5 +16,10 @@ struct Location {
 
   bool operator==(const Location&) const = default;
 };
+
+// What to give as Location::seal.
+inline SealId first_seal(const wire::InodeT& inode) {
+  return inode.seals.empty() ? SealId::none : SealId{inode.seals.front()};
+}
 
 }  // namespace spate::client

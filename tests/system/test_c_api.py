@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import random
+import re
 import stat
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint32, c_uint64, c_voi
 import pytest
 
 import sanitizers
-from cluster import BUILD
+from cluster import BUILD, ROOT
 
 READ, WRITE, CREATE, NO_REPLACE = 0x01, 0x02, 0x04, 0x40
 
@@ -25,6 +26,9 @@ Request = struct(
     file=c_void_p, buffer=c_void_p, length=c_size_t, offset=c_uint64, tag=c_uint64, kind=c_uint64
 )
 Completion = struct(tag=c_uint64, result=c_int64, message=c_char_p)
+WholeFile = struct(
+    path=c_char_p, buffer=c_void_p, capacity=c_size_t, data=c_void_p, length=c_uint64, code=c_int64
+)
 # As a program built with an older, shorter header would have it.
 Attributes = struct(size=c_size_t, inode=c_uint64, length=c_uint64, mode=c_uint32, links=c_uint32)
 
@@ -54,6 +58,8 @@ def api():
     library.spate_ftruncate.argtypes = [c_void_p, c_uint64]
     library.spate_queue_submit.argtypes = [c_void_p, c_void_p, c_size_t, c_size_t]
     library.spate_queue_reap.argtypes = [c_void_p] * 2 + [c_size_t] * 2 + [ctypes.c_int, c_size_t]
+    library.spate_read_files.argtypes = [c_void_p, c_void_p, c_size_t, c_size_t]
+    library.spate_free.argtypes = [c_void_p]
     return library
 
 
@@ -90,8 +96,11 @@ def reap(api, queue, count, timeout_ms=-1):
 def test_the_library_exports_only_its_api_and_needs_no_server_library():
     library = BUILD / "libspate.so"
     symbols = subprocess.check_output(["nm", "-D", "-j", "--defined-only", library], text=True)
-    for symbol in set(symbols.split()) - {"SPATE_1"}:
-        assert symbol.startswith("spate_") and symbol.endswith("@@SPATE_1")
+    versions = dict(symbol.split("@@") for symbol in symbols.split() if "@@" in symbol)
+    assert all("@@" in symbol or symbol.startswith("SPATE_") for symbol in symbols.split())
+    header = (ROOT / "include/spate/spate.h").read_text()
+    assert set(versions) == set(re.findall(r"^SPATE_API .*?(\w+)\(", header, re.MULTILINE))
+    assert (versions["spate_open"], versions["spate_read_files"]) == ("SPATE_1", "SPATE_2")
     needed = subprocess.check_output(["ldd", library], text=True)
     assert "rocksdb" not in needed and "fuse" not in needed
 
@@ -172,6 +181,49 @@ def test_a_queue_takes_what_fits_and_holds_its_files_until_reaped(api, client, p
     assert submit(api, queue, write) == 1
     assert api.spate_queue_destroy(queue) == 0
     assert api.spate_close(file) == 0
+
+
+def read_files(api, client, *files):
+    array = (WholeFile * len(files))(*files)
+    return api.spate_read_files(client, array, len(array), sizeof(WholeFile)), array
+
+
+def test_many_whole_files_are_read_in_few_requests(api, client, cluster):
+    contents = [random.randbytes(size) for size in (0, 1, 4097, 3 << 20, *range(100, 120))]
+    for number, content in enumerate(contents):
+        (cluster.a / str(number)).write_bytes(content)
+    numbers = [*range(len(contents)), *random.choices(range(4, len(contents)), k=5000)]
+    before = cluster.status()["counters"]["meta_requests"]
+    failed, files = read_files(api, client, *(WholeFile(b"/%d" % n) for n in numbers))
+    assert failed == 0
+    assert cluster.status()["counters"]["meta_requests"] - before < len(numbers) / 10
+    for number, file in zip(numbers, files, strict=True):
+        assert (file.code, ctypes.string_at(file.data, file.length)) == (0, contents[number])
+        api.spate_free(file.data)
+
+
+def test_whole_files_fail_one_by_one(api, client, a):
+    (a / "five").write_bytes(b"12345")
+    buffers = [ctypes.create_string_buffer(b"-" * 6) for _ in range(2)]
+    large, small = map(ctypes.addressof, buffers)
+    cases = [
+        (WholeFile(b"/missing"), errno.ENOENT),
+        (WholeFile(b"/five", large, 5), 0),
+        (WholeFile(b"/five", small, 4), errno.ERANGE),
+        (WholeFile(b"/five", small, 0), errno.ERANGE),
+        (WholeFile(b"/five", None, 4), errno.ERANGE),
+        (WholeFile(b"/"), errno.EISDIR),
+        (WholeFile(None), errno.EINVAL),
+        (WholeFile(b"/" + b"x/" * 5000), errno.ENAMETOOLONG),
+    ]
+    failed, files = read_files(api, client, *(file for file, _ in cases))
+    assert failed == len(cases) - 1
+    assert b"/missing" in api.spate_last_error()
+    assert [-file.code for file in files] == [code for _, code in cases]
+    assert [file.data for file in files] == [None, large] + [None] * 6
+    assert [file.length for file in files[1:5]] == [5] * 4
+    assert [buffer.value for buffer in buffers] == [b"12345-", b"------"]
+    assert api.spate_read_files(client, files, 1, 8) == -errno.EINVAL
 
 
 def test_an_overwrite_reaches_a_mounts_cache_without_a_close(api, client, path, a):
