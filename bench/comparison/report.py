@@ -4,6 +4,7 @@ from typing import Any
 
 from comparison.host import MIB
 from comparison.systems import PEERS
+from comparison.workloads import OPEN_FILES_MEMORY
 
 
 def ratios_to_faster_peer(systems: dict[str, Any]) -> dict[str, float]:
@@ -14,6 +15,7 @@ def ratios_to_faster_peer(systems: dict[str, Any]) -> dict[str, float]:
     return {
         workload: rate / max(peer[workload] for peer in peers)
         for workload, rate in systems["spate"]["rates"].items()
+        if workload != OPEN_FILES_MEMORY
     }
 
 
@@ -22,11 +24,12 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *rows])
 
 
-def peers_table(systems: dict[str, Any], ratios: dict[str, float]) -> str:
+def peers_table(systems: dict[str, Any]) -> str:
+    ratios = ratios_to_faster_peer(systems)
     rates = [system["rates"] for system in systems.values()]
     rows = [
         [workload, *(f"{each[workload]:,.0f}" for each in rates)]
-        + ([f"{ratios[workload]:.2f}"] if ratios else [])
+        + ([f"{ratios[workload]:.2f}" if workload in ratios else ""] if ratios else [])
         for workload in rates[0]
     ]
     return table(["Workload", *systems] + (["spate / faster peer"] if ratios else []), rows)
@@ -95,19 +98,3 @@ def memory_table(systems: dict[str, Any]) -> str:
         if (peaks := system["peak_resident_bytes"])
     ]
     return table(["Peak resident, MiB", "A storage process", "The mount"], rows)
-
-
-def markdown(kind: str, results: dict[str, Any]) -> str:
-    systems = results["systems"]
-    heading = results["machine"]
-    if results["scale"] != 1:
-        heading += f"; scaled by {results['scale']}"
-    if kind == "listing":
-        return "\n\n".join([heading, listing_table(systems["spate"]["directories"])])
-    if kind == "peers":
-        figures = peers_table(systems, results["spate_to_faster_peer"])
-    elif kind == "native":
-        figures = native_table(systems["spate"]["rates"])
-    else:
-        figures = failures_tables(systems["spate"])
-    return "\n\n".join([heading, figures, memory_table(systems)])

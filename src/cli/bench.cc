@@ -1,220 +1,91 @@
-// spate bench: prepares a scratch file, runs a load on it through the C API, and reports.
-#include <array>
-#include <cerrno>
+// spate bench: the flags, and the choice of a workload.
+#include "cli/bench.h"
 
-#include "base/text.h"
-#include "cli/bench_load.h"
+#include <algorithm>
+#include <array>
+
 #include "cli/commands.h"
-#include "cli/json.h"
-#include "cli/output.h"
 #include "cli/places.h"
+#include "spate/spate.h"
 
 namespace spate::cli {
 namespace {
 
 constexpr uint64_t min_block_bytes = 512;
-constexpr uint64_t max_buffer_bytes = 4 * gib;
-constexpr const char* scratch_name = "spate-bench.dat";
+constexpr std::array<std::pair<const char*, double>, 5> usual_percentiles{
+    {{"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}, {"p99.9", 0.999}, {"max", 1}}};
 
-// Zero stands for the workload's own default.
-struct BenchFlags {
-  ClusterFlags cluster;
-  std::string workload;
-  std::string path = "spate:///";
-  uint64_t size_bytes = gib;
-  uint64_t block_bytes = 0;
-  unsigned depth = 0;
-  unsigned jobs = 1;
-  Duration duration{};
-  bool json = false;
+struct Workload {
+  std::vector<std::string> names;
+  // Those of its flags that some other workload lacks.
+  std::vector<std::string> flags;
+  Result<> (*run)(const BenchFlags&);
 };
 
-using ClientHandle = std::unique_ptr<spate_client, decltype(&spate_disconnect)>;
-using FileHandle = std::unique_ptr<spate_file, decltype(&spate_close)>;
-
-struct Target {
-  std::string path;
-  std::string shown;
-};
-
-Result<Load> plan_load(const BenchFlags& flags) {
-  const bool random = flags.workload.starts_with("rand");
-  const uint64_t usual_block = random ? 4 * kib : mib;
-  const unsigned usual_depth = random ? 128 : 16;
-  Load load{.writes = flags.workload.ends_with("write"),
-            .random = random,
-            .size_bytes = flags.size_bytes,
-            .block_bytes = flags.block_bytes != 0 ? flags.block_bytes
-                                                  : std::min(usual_block, flags.size_bytes),
-            .depth = flags.depth != 0 ? flags.depth : usual_depth,
-            .jobs = flags.jobs};
-  if (flags.duration > 0s) load.duration = flags.duration;
-  if (load.block_bytes > load.size_bytes) return fail(misuse, "--block is larger than --size");
-  const uint64_t memory = round_up(load.block_bytes, Buffer::page_bytes) * load.depth * load.jobs;
-  if (memory > max_buffer_bytes) {
-    return fail(misuse, "--block, --depth and --jobs need {} of buffers, and the limit is {}",
-                format_size(memory), format_size(max_buffer_bytes));
-  }
-  return load;
+std::vector<Workload> all_workloads() {
+  return {{{"write", "read", "randread", "randwrite"},
+           {"--size", "--block", "--depth", "--jobs", "--seconds"},
+           run_file_bench},
+          {{"herd"}, {"--clients", "--files", "--file-size", "--reads", "--hold"}, run_herd_bench},
+          {{"metadata"}, {"--clients", "--files", "--jobs"}, run_metadata_bench}};
 }
 
-Result<ClientHandle> connect(const ClusterFlags& flags, const std::string& cluster) {
-  const auto deadline_ms = std::chrono::ceil<std::chrono::milliseconds>(flags.deadline).count();
-  const spate_options options{
-      .size = sizeof(spate_options),
-      .cluster = (cluster.empty() ? flags.cluster : cluster).c_str(),
-      .key_file = flags.key_file.c_str(),
-      .deadline_ms = static_cast<uint32_t>(std::min<int64_t>(deadline_ms, UINT32_MAX))};
-  spate_client* client = nullptr;
-  SPATE_TRY(from_api(spate_connect(&options, &client)));
-  return ClientHandle(client, spate_disconnect);
-}
-
-Result<FileHandle> open(spate_client* client, const Target& target, uint32_t flags) {
-  spate_file* file = nullptr;
-  SPATE_TRY(from_api(spate_open(client, target.path.c_str(), flags, 0644, &file)));
-  return FileHandle(file, spate_close);
-}
-
-// A directory stands for a scratch file in it.
-Target choose_target(spate_client* client, Target named) {
-  spate_attributes attributes{.size = sizeof(spate_attributes)};
-  if (spate_stat(client, named.path.c_str(), 0, &attributes) < 0 || !S_ISDIR(attributes.mode)) {
-    return named;
+Result<> run_bench(Command& command, const BenchFlags& flags) {
+  const std::vector<Workload> workloads = all_workloads();
+  const auto has = [](const auto& list, const std::string& name) {
+    return std::ranges::find(list, name) != list.end();
+  };
+  const Workload& chosen = *std::ranges::find_if(
+      workloads, [&](const Workload& workload) { return has(workload.names, flags.workload); });
+  for (const Flag& flag : command.flags()) {
+    const auto takes = [&](const Workload& workload) { return has(workload.flags, flag.names); };
+    if (flag.given && !takes(chosen) && std::ranges::any_of(workloads, takes)) {
+      return fail(misuse, "the workload {} takes no {}", flags.workload, flag.names);
+    }
   }
-  return {join_path(named.path, scratch_name), join_path(named.shown, scratch_name)};
-}
-
-struct Existing {
-  uint64_t length = 0;
-  bool ours = false;
-};
-
-Result<std::optional<Existing>> inspect(spate_client* client, const Target& target) {
-  const Result<FileHandle> file = open(client, target, SPATE_READ);
-  if (!file && file.error().code == ENOENT) return std::nullopt;
-  if (!file) return fail(file.error());
-  spate_attributes attributes{.size = sizeof(spate_attributes)};
-  SPATE_TRY(from_api(spate_fstat(file->get(), &attributes)));
-  std::string start(bench_mark.size(), '\0');
-  SPATE_TRY(from_api(spate_pread(file->get(), start.data(), start.size(), 0)));
-  return Existing{attributes.length, start == bench_mark};
-}
-
-struct Prepared {
-  FileHandle file;
-  bool ours = false;
-};
-
-Result<Prepared> prepare(spate_client* client, const Target& target, const Load& load) {
-  const std::optional<Existing> existing = SPATE_TRY(inspect(client, target));
-  const bool fills = load.writes && !load.random;
-  const bool usable = existing && existing->length >= load.size_bytes && !fills;
-  if (usable && !load.writes) {
-    return Prepared{SPATE_TRY(open(client, target, SPATE_READ)), existing->ours};
-  }
-  if (existing && !existing->ours) {
-    return fail(EEXIST, "{} was not made by `spate bench`, which will not write to it; {}",
-                target.shown,
-                load.writes ? "choose another --path"
-                            : fmt::format("it holds {} bytes, so lower --size", existing->length));
-  }
-  uint32_t flags = SPATE_READ | SPATE_WRITE;
-  if (!usable) flags |= existing ? SPATE_TRUNCATE : SPATE_CREATE | SPATE_EXCLUSIVE;
-  FileHandle file = SPATE_TRY(open(client, target, flags));
-  if (usable) return Prepared{std::move(file), true};
-
-  // First, so that an interrupted run leaves a file that the next one recognises.
-  SPATE_TRY(from_api(spate_pwrite(file.get(), bench_mark.data(), bench_mark.size(), 0)));
-  if (!fills) {
-    Progress progress("laid out");
-    const Load layout{.writes = true,
-                      .size_bytes = load.size_bytes,
-                      .block_bytes = std::min(4 * mib, load.size_bytes),
-                      .depth = 8,
-                      .jobs = 1};
-    SPATE_TRY(run_load(client, file.get(), layout, progress));
-  }
-  return Prepared{std::move(file), true};
-}
-
-Result<> print_results(const BenchFlags& flags, const Target& target, const Load& load,
-                       const Measurement& measured) {
-  const double seconds = to_seconds(measured.elapsed);
-  const double bytes_per_s = static_cast<double>(measured.bytes) / seconds;
-  const double operations_per_s = static_cast<double>(measured.latencies.count()) / seconds;
-  const double gibs = static_cast<double>(measured.bytes) / gib;
-  constexpr std::array<std::pair<const char*, double>, 5> percentiles{
-      {{"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}, {"p99.9", 0.999}, {"max", 1}}};
-  JsonObject latency_json;
-  std::string latency_text;
-  for (const auto& [name, fraction] : percentiles) {
-    const double microseconds = to_seconds(measured.latencies.percentile(fraction)) * 1e6;
-    latency_json.set(name, microseconds);
-    latency_text += fmt::format("  {} {:.2f}", name, microseconds / 1e3);
-  }
-
-  if (flags.json) {
-    JsonObject cpu;
-    cpu.set("process", measured.process_cpu_s / gibs).set("machine", measured.machine_cpu_s / gibs);
-    return print_json(JsonObject()
-                          .set("workload", flags.workload)
-                          .set("path", target.shown)
-                          .set("size_bytes", load.size_bytes)
-                          .set("block_bytes", load.block_bytes)
-                          .set("depth", load.depth)
-                          .set("jobs", load.jobs)
-                          .set("seconds", seconds)
-                          .set("bytes", measured.bytes)
-                          .set("operations", measured.latencies.count())
-                          .set("bytes_per_s", bytes_per_s)
-                          .set("operations_per_s", operations_per_s)
-                          .set("latency_us", latency_json)
-                          .set("cpu_s_per_gib", cpu));
-  }
-  return print(fmt::format(
-      "{}: {} in {:.2f} s, blocks of {}, depth {}, jobs {}\n"
-      "throughput    {:.1f} MiB/s\n"
-      "operations    {:.0f} /s\n"
-      "latency, ms {}\n"
-      "CPU, s/GiB    this process {:.2f}  whole machine {:.2f}\n",
-      flags.workload, format_size(measured.bytes), seconds, format_size(load.block_bytes),
-      load.depth, load.jobs, bytes_per_s / mib, operations_per_s, latency_text,
-      measured.process_cpu_s / gibs, measured.machine_cpu_s / gibs));
-}
-
-Result<> run_bench(const BenchFlags& flags) {
-  const Load load = SPATE_TRY(plan_load(flags));
-  const auto remote = SPATE_TRY(parse_cluster_path(visible_mounts(), flags.path, true));
-  if (!remote) return fail_outside_cluster(flags.path);
-  // Even a workload that reads may have to lay its file out.
-  if (remote->mount && remote->mount->read_only) return fail_system(EROFS, flags.path);
-  const ClientHandle client = SPATE_TRY(connect(flags.cluster, remote->cluster));
-  const Target target = choose_target(client.get(), {remote->path, flags.path});
-  Prepared prepared = SPATE_TRY(prepare(client.get(), target, load));
-
-  const Result<Measurement> measured = [&] {
-    Progress progress(load.writes ? "wrote" : "read");
-    return run_load(client.get(), prepared.file.get(), load, progress);
-  }();
-  if (prepared.ours) {
-    report(fmt::format("{} stays for the next run; `spate rm` removes it", target.shown));
-  }
-  if (!measured) return fail_about(target.shown, measured.error());
-  SPATE_TRY(from_api(spate_close(prepared.file.release())));
-  return print_results(flags, target, load, *measured);
+  return chosen.run(flags);
 }
 
 }  // namespace
 
+Result<BenchPlace> find_bench_place(const BenchFlags& flags) {
+  const auto remote = SPATE_TRY(parse_cluster_path(visible_mounts(), flags.path, true));
+  if (!remote) return fail_outside_cluster(flags.path);
+  // Even a workload that reads may have to lay its files out.
+  if (remote->mount && remote->mount->read_only) return fail_system(EROFS, flags.path);
+  ClusterFlags cluster = flags.cluster;
+  if (!remote->cluster.empty()) cluster.cluster = remote->cluster;
+  return BenchPlace{SPATE_TRY(cluster.options()), remote->path};
+}
+
+JsonObject latency_json(const LatencyHistogram& latencies) {
+  JsonObject object;
+  for (const auto& [name, fraction] : usual_percentiles) {
+    object.set(name, to_seconds(latencies.percentile(fraction)) * 1e6);
+  }
+  return object;
+}
+
+std::string latency_text(const LatencyHistogram& latencies) {
+  std::string text;
+  for (const auto& [name, fraction] : usual_percentiles) {
+    text += fmt::format("  {} {:.2f}", name, to_seconds(latencies.percentile(fraction)) * 1e3);
+  }
+  return text;
+}
+
 void add_bench(Program& program) {
   Command& command = program.add("bench", "Measure a cluster through the native API");
   auto& flags = command.make<BenchFlags>();
-  Flag& workload =
-      command.argument("WORKLOAD", flags.workload, "write, read, randread or randwrite").require();
-  workload.value = as_choice(flags.workload, {"write", "read", "randread", "randwrite"});
+  std::vector<std::string> names;
+  for (const Workload& workload : all_workloads()) {
+    names.insert(names.end(), workload.names.begin(), workload.names.end());
+  }
+  Flag& workload = command.argument("WORKLOAD", flags.workload,
+                                    "write, read, randread, randwrite, herd or metadata");
+  workload.require().value = as_choice(flags.workload, names);
   command.option("--path", as_text(flags.path, "PATH"),
-                 fmt::format("The file, or a directory for {} (default: spate:///)", scratch_name));
+                 "The directory to work in, or the file to read or write (default: spate:///)");
   command.option("--size", as_size(flags.size_bytes, min_block_bytes, INT64_MAX),
                  "How much of the file to use (default: 1GiB)");
   command.option("--block", as_size(flags.block_bytes, min_block_bytes, gib),
@@ -222,12 +93,22 @@ void add_bench(Program& program) {
   command.option("--depth", as_number(flags.depth, 1, SPATE_MAX_QUEUE_DEPTH),
                  "Operations in flight in each job (default: 16, or 128 if random)");
   command.option("--jobs", as_number(flags.jobs, 1, 256),
-                 "Threads, each with its own queue (default: 1)");
+                 "Threads, each with its own queue (default: 1; for metadata, 32 a client)");
   command.option("--seconds", as_duration(flags.duration),
                  "Run for this long (default: until --size has been moved once)");
+  command.option("--clients", as_number(flags.clients, 1, 100'000),
+                 "Independent clients (default: 100 for herd, 1 for metadata)");
+  command.option("--files", as_number(flags.files, 1, 1'000'000'000),
+                 "How many files herd's dataset has, or metadata makes (default: 10000)");
+  command.option("--file-size", as_size(flags.file_bytes, 0, 64 * mib),
+                 "The size of each file of herd's dataset (default: 16KiB)");
+  command.option("--reads", as_number(flags.reads, 0, 1'000'000),
+                 "How many files each client of the herd reads (default: 100)");
+  command.option("--hold", as_duration(flags.hold, {}, 24h),
+                 "Keep the herd's clients connected for this long afterwards");
   command.toggle("--json", flags.json, "Print JSON");
   flags.cluster.declare(command);
-  command.on_run([&flags] { return run_bench(flags); });
+  command.on_run([&command, &flags] { return run_bench(command, flags); });
 }
 
 }  // namespace spate::cli

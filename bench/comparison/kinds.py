@@ -1,0 +1,76 @@
+"""The comparisons that can be asked for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from comparison import checkpoints, failures, herd, listing, native, report, training, workloads
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Kind:
+    purpose: str
+    # Takes a started system and the scale. Without `has_peers`, the system is SpateFS.
+    measure: Callable[[Any, float], Figures]
+    # Takes the figures of each system, by its name.
+    tables: Callable[[dict[str, Figures]], str]
+    has_peers: bool = False
+    tools: tuple[str, ...] = ()
+
+
+def with_memory(tables: str, systems: dict[str, Figures]) -> str:
+    return f"{tables}\n\n{report.memory_table(systems)}"
+
+
+KINDS = {
+    "peers": Kind(
+        "the mount beside other file systems",
+        lambda system, scale: {
+            "rates": workloads.measure(type(system).__name__.lower(), system.mount, scale)
+        },
+        lambda systems: with_memory(report.peers_table(systems), systems),
+        has_peers=True,
+        tools=("fio",),
+    ),
+    "native": Kind(
+        "the C API beside the bare disk",
+        lambda system, scale: {"rates": native.measure(system.spate, system.state.parent, scale)},
+        lambda systems: with_memory(report.native_table(systems["spate"]["rates"]), systems),
+        tools=("fio",),
+    ),
+    "failures": Kind(
+        "pauses while nodes fail and join",
+        failures.measure,
+        lambda systems: with_memory(report.failures_tables(systems["spate"]), systems),
+    ),
+    "listing": Kind(
+        "huge directories",
+        lambda system, scale: {"directories": listing.measure(system, scale)},
+        lambda systems: report.listing_table(systems["spate"]["directories"]),
+        tools=("time",),
+    ),
+    "herd": Kind(
+        "thousands of clients",
+        lambda system, scale: {"runs": herd.measure_clients(system, scale)},
+        lambda systems: with_memory(herd.clients_table(systems["spate"]["runs"]), systems),
+    ),
+    "seals": Kind(
+        "sealing huge datasets",
+        lambda system, scale: {"seals": herd.measure_seals(system, scale)},
+        lambda systems: herd.seals_table(systems["spate"]["seals"]),
+    ),
+    "training": Kind(
+        "a DataLoader beside other file systems",
+        lambda system, scale: {"training": training.measure(system, scale)},
+        training.tables,
+        has_peers=True,
+    ),
+    "checkpoints": Kind(
+        "saving and loading beside other file systems",
+        lambda system, scale: {"checkpoints": checkpoints.measure(system, scale)},
+        checkpoints.tables,
+        has_peers=True,
+    ),
+}

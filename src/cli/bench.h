@@ -1,0 +1,46 @@
+// The workloads of `spate bench`, and what they share.
+#pragma once
+
+#include <string>
+
+#include "cli/cluster_flags.h"
+#include "cli/json.h"
+#include "cli/latency_histogram.h"
+
+namespace spate::cli {
+
+// Zero stands for the workload's own default.
+struct BenchFlags {
+  ClusterFlags cluster;
+  std::string workload;
+  std::string path = "spate:///";
+  uint64_t size_bytes = gib;
+  uint64_t block_bytes = 0;
+  unsigned depth = 0;
+  unsigned jobs = 0;
+  Duration duration{};
+  unsigned clients = 0;
+  uint64_t files = 0;
+  uint64_t file_bytes = 16 * kib;
+  unsigned reads = 100;
+  Duration hold{};
+  bool json = false;
+};
+
+// write, read, randread and randwrite.
+Result<> run_file_bench(const BenchFlags& flags);
+Result<> run_herd_bench(const BenchFlags& flags);
+Result<> run_metadata_bench(const BenchFlags& flags);
+
+// Where --path lies: the settings for a client of its cluster, and the path within that.
+struct BenchPlace {
+  client::Options options;
+  std::string path;
+};
+Result<BenchPlace> find_bench_place(const BenchFlags& flags);
+
+// The usual percentiles: in microseconds, and for people in milliseconds.
+JsonObject latency_json(const LatencyHistogram& latencies);
+std::string latency_text(const LatencyHistogram& latencies);
+
+}  // namespace spate::cli
