@@ -39,7 +39,7 @@ DiskService::DiskService(DiskId disk, chunk::ChunkStore& store, io::Scheduler& s
     : disk_(disk),
       store_(store),
       scheduler_(scheduler),
-      shared_reads_(store, {}),
+      shared_reads_(store),
       peers_(network),
       replica_(pending),
       repairer_({store, std::bind_front(&DiskService::load, this),

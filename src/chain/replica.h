@@ -9,6 +9,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 #include <map>
 #include <set>
 #include <tuple>
@@ -96,7 +97,7 @@ class Replica {
 
   // The changes of one chunk. The first is under way.
   struct Line {
-    std::deque<Queued> queue;
+    std::list<Queued> queue;  // Most hold one, for which a deque would allocate far more.
     Progress progress;
   };
 

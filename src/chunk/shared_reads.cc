@@ -10,54 +10,52 @@ namespace {
 
 // Bounds the number of entries too, so that looking one up stays cheap.
 constexpr size_t min_charge_bytes = 16 * kib;
+constexpr size_t sighting_slots = 8192;
 
-size_t charge_for(uint32_t start, uint32_t end) {
+}  // namespace
+
+bool SharedReads::Span::covers(const Span& other) const {
+  return key == other.key && version == other.version && start <= other.start && end >= other.end;
+}
+
+size_t SharedReads::Span::charge_bytes() const {
   return std::max(PagePool::footprint(end - start), min_charge_bytes);
 }
 
-}  // namespace
+SharedReads::SharedReads(ChunkStore& store, size_t cache_bytes)
+    : store_(store), cache_bytes_(cache_bytes), sightings_(sighting_slots) {}
 
 void SharedReads::read(const wire::ChunkKey& key, const wire::ChunkVersion& version,
                        uint32_t offset, uint32_t length, Callback<ChunkBytes> done) {
   if (length == 0) return done(ChunkBytes{});
   const uint32_t end = offset + length;
-  const Span wanted{key, version, static_cast<uint32_t>(round_down(offset, block_bytes)),
+  const Span wanted{wire::ChunkKeyHash()(key) + version.sequence(), key, version,
+                    static_cast<uint32_t>(round_down(offset, block_bytes)),
                     static_cast<uint32_t>(round_up(end, block_bytes))};
-  auto entry = find_cover(wanted);
-  if (entry != entries_.end()) {
-    if (entry->second.shelf == nullptr) {
-      return entry->second.waiters.push_back({offset, end, std::move(done)});
-    }
-    if (promote(entry)) {
-      return done(narrow(key, entry->second.blocks, entry->first.start, offset, end));
-    }
-    drop(entry);
-    return read(key, version, offset, length, std::move(done));
+
+  // Only the longest of the spans that begin nearest before it is tried.
+  const auto after = entries_.upper_bound({wanted.digest, key, version, wanted.start, UINT32_MAX});
+  if (after != entries_.begin() && std::prev(after)->first.covers(wanted)) {
+    auto& [span, entry] = *std::prev(after);
+    if (!entry.waiters.empty()) return entry.waiters.push_back({offset, end, std::move(done)});
+    cached_.splice(cached_.end(), cached_, entry.place);
+    return done(narrow(key, entry.blocks, span.start, offset, end));
   }
-  entry = entries_.try_emplace(wanted).first;
+  const auto entry = entries_.try_emplace(after, wanted);
   entry->second.waiters.push_back({offset, end, std::move(done)});
   ++store_reads_;
   store_.read(key, version, wanted.start, wanted.end - wanted.start,
               std::bind_front(&SharedReads::on_read, this, entry));
 }
 
-// Looks only at the longest of the spans that begin nearest before it.
-SharedReads::Entries::iterator SharedReads::find_cover(const Span& wanted) {
-  const auto after = entries_.upper_bound({wanted.key, wanted.version, wanted.start, UINT32_MAX});
-  if (after == entries_.begin()) return entries_.end();
-  const Span& span = std::prev(after)->first;
-  const bool covers =
-      span.key == wanted.key && span.version == wanted.version && span.end >= wanted.end;
-  return covers ? std::prev(after) : entries_.end();
-}
-
 void SharedReads::on_read(Entries::iterator entry, Result<ChunkBytes> blocks) {
   const Span span = entry->first;
   std::vector<Waiter> waiters = std::exchange(entry->second.waiters, {});
-  if (blocks && charge_for(span.start, span.end) <= probation_.max_bytes) {
-    entry->second.blocks = *blocks;
-    shelve(entry, probation_);
-    if (waiters.size() > 1 && !promote(entry)) drop(entry);
+  const bool is_wanted = was_seen_lately(span) || waiters.size() > 1;
+  if (is_wanted && blocks &&
+      checksums_match(wire::checksum_salt(span.key), span.start, blocks->data.span(),
+                      blocks->checksums)) {
+    cache(entry, *blocks);
   } else {
     entries_.erase(entry);
   }
@@ -66,37 +64,22 @@ void SharedReads::on_read(Entries::iterator entry, Result<ChunkBytes> blocks) {
   }
 }
 
-// Returns false if the blocks are damaged. They may have been repaired since they were read.
-bool SharedReads::promote(Entries::iterator entry) {
-  const auto& [span, kept] = *entry;
-  if (kept.shelf == &probation_ &&
-      !checksums_match(wire::checksum_salt(span.key), span.start, kept.blocks.data.span(),
-                       kept.blocks.checksums)) {
-    return false;
+// Whether a cache of everything would still have it. Notes this sighting.
+bool SharedReads::was_seen_lately(const Span& span) {
+  const uint64_t digest = mix64(mix64(span.digest) + span.start);
+  seen_bytes_ += span.charge_bytes();
+  const Sighting last = std::exchange(sightings_[digest % sighting_slots], {digest, seen_bytes_});
+  return last.digest == digest && seen_bytes_ - last.at_bytes <= cache_bytes_;
+}
+
+void SharedReads::cache(Entries::iterator entry, ChunkBytes blocks) {
+  entry->second.blocks = std::move(blocks);
+  entry->second.place = cached_.insert(cached_.end(), entry->first);
+  cached_bytes_ += entry->first.charge_bytes();
+  for (; cached_bytes_ > cache_bytes_; cached_.pop_front()) {
+    cached_bytes_ -= cached_.front().charge_bytes();
+    entries_.erase(cached_.front());
   }
-  unshelve(entry);
-  shelve(entry, cache_);
-  return true;
-}
-
-void SharedReads::shelve(Entries::iterator entry, Shelf& shelf) {
-  shelf.bytes += charge_for(entry->first.start, entry->first.end);
-  while (shelf.bytes > shelf.max_bytes && !shelf.spans.empty()) {
-    drop(entries_.find(shelf.spans.front()));
-  }
-  entry->second.shelf = &shelf;
-  entry->second.place = shelf.spans.insert(shelf.spans.end(), entry->first);
-}
-
-void SharedReads::unshelve(Entries::iterator entry) {
-  Shelf& shelf = *entry->second.shelf;
-  shelf.bytes -= charge_for(entry->first.start, entry->first.end);
-  shelf.spans.erase(entry->second.place);
-}
-
-void SharedReads::drop(Entries::iterator entry) {
-  unshelve(entry);
-  entries_.erase(entry);
 }
 
 }  // namespace spate::chunk

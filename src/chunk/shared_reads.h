@@ -1,15 +1,14 @@
-// Serves clients' reads so that what many of them want is read from the store once.
+// Serves clients' reads so that the store is spared those that many of them make.
 //
-// A read shares the blocks of an earlier one that covers it, whether that is under way or has been
-// kept. Blocks are first kept on probation, unverified, where a stream of reads displaces only its
-// like. Those that are asked for again are verified, and move to the cache proper. Everything is
-// filed under its version, whose bytes never change, so nothing can be stale. Whatever looks for
+// A read shares the blocks of an earlier one that covers it, whether that is under way or cached.
+// Blocks are verified and cached only when they are asked for a second time, and soon enough for a
+// cache to have helped. So a stream of reads neither pays for the cache nor flushes it. Everything
+// is filed under its version, whose bytes never change, so nothing can be stale. Whatever looks for
 // rot must read the store itself.
 #pragma once
 
 #include <list>
 #include <map>
-#include <tuple>
 #include <vector>
 
 #include "chunk/chunk_store.h"
@@ -18,15 +17,7 @@ namespace spate::chunk {
 
 class SharedReads {
  public:
-  struct Limits {
-    size_t probation_bytes = 16 * mib;
-    size_t cache_bytes = 32 * mib;
-  };
-
-  SharedReads(ChunkStore& store, Limits limits)
-      : store_(store),
-        probation_{.max_bytes = limits.probation_bytes},
-        cache_{.max_bytes = limits.cache_bytes} {}
+  explicit SharedReads(ChunkStore& store, size_t cache_bytes = 32 * mib);
 
   // As ChunkStore::read(), but `done` may run inside the call, and must not change the bytes.
   void read(const wire::ChunkKey& key, const wire::ChunkVersion& version, uint32_t offset,
@@ -38,43 +29,44 @@ class SharedReads {
  private:
   // Whole blocks of a version, though it may end before they do.
   struct Span {
+    uint64_t digest;  // Of the next two. It settles most comparisons.
     wire::ChunkKey key;
     wire::ChunkVersion version;
     uint32_t start;
     uint32_t end;
 
     auto operator<=>(const Span&) const = default;
+    bool covers(const Span& other) const;
+    size_t charge_bytes() const;
   };
   struct Waiter {
     uint32_t offset;
     uint32_t end;
     Callback<ChunkBytes> done;
   };
-  // Least recently used first.
-  struct Shelf {
-    size_t max_bytes;
-    size_t bytes = 0;
-    std::list<Span> spans;
-  };
   struct Entry {
-    std::vector<Waiter> waiters;
+    std::vector<Waiter> waiters;  // None once it is cached.
     ChunkBytes blocks;
-    Shelf* shelf = nullptr;  // None while the read is under way.
     std::list<Span>::iterator place;
   };
   using Entries = std::map<Span, Entry>;
+  // The trace of a read that went to the store.
+  struct Sighting {
+    uint64_t digest = 0;
+    uint64_t at_bytes = 0;
+  };
 
-  Entries::iterator find_cover(const Span& wanted);
   void on_read(Entries::iterator entry, Result<ChunkBytes> blocks);
-  bool promote(Entries::iterator entry);
-  void shelve(Entries::iterator entry, Shelf& shelf);
-  static void unshelve(Entries::iterator entry);
-  void drop(Entries::iterator entry);
+  bool was_seen_lately(const Span& span);
+  void cache(Entries::iterator entry, ChunkBytes blocks);
 
   ChunkStore& store_;
+  const size_t cache_bytes_;
   Entries entries_;
-  Shelf probation_;
-  Shelf cache_;
+  std::list<Span> cached_;  // Least recently used first.
+  size_t cached_bytes_ = 0;
+  std::vector<Sighting> sightings_;
+  uint64_t seen_bytes_ = 0;
   uint64_t store_reads_ = 0;
 };
 

@@ -7,13 +7,14 @@ from cluster import KIB, noise, wait_until
 from comparison.load import read_direct
 
 
-def test_a_file_that_everyone_wants_is_read_once_from_each_disk(cluster, a):
+def test_a_file_that_everyone_wants_is_served_from_memory(cluster, a):
     data = noise(64 * KIB)
     (a / "hot").write_bytes(data)
     with ThreadPoolExecutor(16) as pool:
         assert set(pool.map(lambda _: read_direct(a / "hot", len(data)), range(300))) == {data}
     wait_until(lambda: sum(cluster.counters("chunk_reads")) >= 300)
-    assert max(cluster.counters("disk_reads")) == 1
+    # A second read, unless it overlaps the first, is what shows that the file is wanted.
+    assert max(cluster.counters("disk_reads")) in (1, 2)
 
     changed = noise(len(data), 1)
     with open(a / "hot", "r+b") as file:

@@ -196,7 +196,7 @@ TEST_F(Recovery, ReplicasDamagedInDifferentBlocksMendEachOtherAfterReads) {
 TEST_F(Recovery, RotUnderACachedChunkIsFoundByAVerification) {
   finish(chain.write(0, "hot"));
   for (int i = 0; i < 5; ++i) expect_everywhere("hot");
-  EXPECT_EQ(chain.counter(middle, "disk_reads"), 1);
+  EXPECT_EQ(chain.counter(middle, "disk_reads"), 2);
   damage(middle, 1);
   wire::VerifyRequestT request;
   request.key = wire::ChunkKey(MemoryChain::inode, MemoryChain::chain, ChunkIndex::first);
