@@ -63,6 +63,12 @@ class CheckpointWriter(StorageWriter, AsyncStager):
         # Some versions' own stagers pass host tensors or DTensors on without a copy.
         return snapshot(state_dict)
 
+    def synchronize_staging(self) -> None:
+        """Does nothing: stage() has finished when it returns."""
+
+    def close(self) -> None:
+        """Does nothing: stage() keeps no buffers."""
+
     def storage_meta(self) -> StorageMeta:
         return StorageMeta(os.fsdecode(self._current_path()), self._save.id)
 
