@@ -1,7 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
 
+# Under pip, SKBUILD is set, and only the client's libraries and the Python extension are built.
+
 find_program(CCACHE ccache)
 if(CCACHE)
+  if(SKBUILD)
+    # pip clones into a new folder each time.
+    set(CCACHE env CCACHE_BASEDIR=${CMAKE_CURRENT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
+  endif()
   set(CMAKE_C_COMPILER_LAUNCHER ${CCACHE})
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
 endif()
@@ -30,6 +36,8 @@ set(gcc_quirks -Wno-restrict -Wno-maybe-uninitialized -Wno-subobject-linkage)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections
                     "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:${gcc_quirks}>"
                     $<$<BOOL:${SPATE_WERROR}>:-Werror>)
+# So that a release's code is the same, and ccache finds it, wherever the checkout lies.
+add_compile_options($<$<CONFIG:Release>:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>)
 add_link_options(-Wl,--as-needed -Wl,--gc-sections)
 if(SPATE_SANITIZE)
   # GCC warns of the fences in Asio's headers, which ThreadSanitizer does not model.
@@ -40,6 +48,10 @@ endif()
 
 include(cmake/Dependencies.cmake)
 add_subdirectory(src)
+add_subdirectory(python)
+if(SKBUILD)
+  return()
+endif()
 add_subdirectory(examples)
 if(SPATE_TESTS)
   enable_testing()

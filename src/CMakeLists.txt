@@ -34,14 +34,18 @@ target_include_directories(spate_io SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
 target_link_libraries(spate_io PRIVATE OpenSSL::Crypto PkgConfig::uring)
 
 spate_library(kv spate_wire)
+spate_library(cluster spate_io spate_kv)
+spate_library(client spate_cluster)
+if(SKBUILD)
+  return()
+endif()
+
 spate_library(kv/rocksdb spate_kv)
 target_link_libraries(spate_kv_rocksdb PRIVATE ${ROCKSDB_LIBRARY})
 
-spate_library(cluster spate_io spate_kv)
 spate_library(chunk spate_io spate_kv)
 spate_library(chain spate_cluster spate_chunk)
 spate_library(meta spate_cluster)
-spate_library(client spate_cluster)
 
 spate_library(fuse spate_client)
 target_link_libraries(spate_fuse PRIVATE PkgConfig::fuse)

@@ -1,5 +1,6 @@
 """A real local cluster for one test, and what tests of it share."""
 
+import ctypes
 import hashlib
 import json
 import multiprocessing
@@ -16,6 +17,7 @@ BUILD = Path(os.environ.get("SPATE_BUILD", ROOT / "build" / "release"))
 SPATE = BUILD / "spate"
 KIB = 1 << 10
 MIB = 1 << 20
+SYS_PIDFD_OPEN = 434
 
 
 def wait_until(condition, timeout_s=60):
@@ -55,9 +57,12 @@ def describe_tree(top):
 
 
 def end_process(pid, how=signal.SIGKILL):
-    handle = os.pidfd_open(pid)
+    # conda-forge's Python has no os.pidfd_open.
+    handle = ctypes.CDLL(None, use_errno=True).syscall(SYS_PIDFD_OPEN, pid, 0)
+    if handle < 0:
+        raise OSError(ctypes.get_errno(), f"cannot open process {pid}")
     try:
-        signal.pidfd_send_signal(handle, how)
+        os.kill(pid, how)
         assert select.select([handle], [], [], 60)[0], f"process {pid} did not end"
     finally:
         os.close(handle)
