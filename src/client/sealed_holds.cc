@@ -11,7 +11,7 @@ static_assert(SealHolds::max_trees <= wire::max_held_seals);
 constexpr Duration first_find_pause = 250ms;
 constexpr Duration max_find_pause = 16s;
 // A route in use is confirmed so long before it runs out, so that no call need wait.
-constexpr Duration route_margin = 250ms;
+constexpr Duration route_margin = 100ms;
 
 bool names_seal(std::span<const uint64_t> seals, SealId seal) {
   return std::ranges::find(seals, raw(seal)) != seals.end();

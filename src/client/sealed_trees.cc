@@ -12,9 +12,10 @@
 namespace spate::client {
 namespace {
 
-constexpr Duration max_sealed_patience = 10s;
+// Long enough that servers which are only overloaded do not get every lookup as well.
+constexpr Duration max_sealed_patience = 30s;
 // How long the meta servers answer for a manifest that could not be fetched, or understood.
-constexpr Duration rest_after_outage = 30s;
+constexpr Duration rest_after_outage = 2min;
 constexpr Duration rest_after_damage = 10min;
 
 }  // namespace
@@ -24,7 +25,7 @@ constexpr Duration rest_after_damage = 10min;
 struct SealedTrees::Parts final : SealHolder {
   Parts(Context& owner, const Options& options)
       : context(owner),
-        settings{.patience = std::min(max_sealed_patience, options.deadline / 8),
+        settings{.patience = std::min(max_sealed_patience, options.deadline / 4),
                  .sharing_folder = options.share_manifests ? SharedMemory::default_folder() : ""},
         holds(settings.patience) {}
 

@@ -280,7 +280,7 @@ Duration Session::routine_pause() const {
 
 // With jitter, or clients that started together would go on renewing together.
 void Session::renew_within(Duration pause) {
-  pause -= Duration(random_.below(pause.count() / 4));
+  pause -= Duration(random_.below(pause.count() / (asked_pause_ > 0s ? 4 : 16)));
   loop_.post_after(pause, [this, renewal = last_renewal_] {
     if (renewal == last_renewal_) keep_lease();
   });

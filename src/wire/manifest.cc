@@ -10,7 +10,7 @@
 namespace spate::wire {
 namespace {
 
-// One read of the end brings the index of about a million entries.
+// One read of the end brings the index of some millions of entries.
 constexpr size_t usual_tail_bytes = 16 * kib;
 
 Result<ManifestFooter> parse_footer(const Buffer& tail, SealId seal, uint64_t length) {

@@ -11,7 +11,7 @@ namespace spate::wire {
 inline constexpr uint32_t manifest_format = 1;
 inline constexpr uint64_t max_manifest_entries = uint64_t{1} << 28;
 // A page ends with the record that takes it past the first size.
-inline constexpr size_t manifest_page_bytes = 64 * kib;
+inline constexpr size_t manifest_page_bytes = 128 * kib;
 inline constexpr size_t max_manifest_page_bytes = 1 * mib;
 inline constexpr size_t max_manifest_index_bytes = 64 * mib;
 

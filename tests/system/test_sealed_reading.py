@@ -223,7 +223,7 @@ def test_the_servers_answer_while_a_manifest_is_out_of_reach(cluster, capfd):
     for pid in nodes:
         os.kill(pid, signal.SIGSTOP)
     try:
-        with Client(deadline_ms=8000) as client:
+        with Client(deadline_ms=4000) as client:
             assert all(stat.S_ISREG(client.stat(path)[3]) for path in paths)
     finally:
         for pid in nodes:
@@ -244,7 +244,7 @@ def shared_manifests_of_a_reader(paths):
 
 
 def test_processes_share_a_manifest(cluster):
-    paths = make_dataset(cluster, 300, name="{}" + "x" * 250)[:3]
+    paths = make_dataset(cluster, 600, name="{}" + "x" * 250)[:3]
     with multiprocessing.get_context("fork").Pool(2) as workers, Client() as client:
         assert [client.read(path) for path in paths] == [path.encode() for path in paths]
         (memory,) = shared_manifests()

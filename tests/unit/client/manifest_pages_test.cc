@@ -19,7 +19,7 @@ using testing::must;
 
 class ManifestPagesTest : public ::testing::Test {
  protected:
-  static constexpr uint64_t files = 30'000;
+  static constexpr uint64_t files = 60'000;
 
   std::unique_ptr<ManifestPages> open(ManifestMemory& bound, const std::string& sharing_folder) {
     return std::make_unique<ManifestPages>(

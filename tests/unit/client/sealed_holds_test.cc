@@ -141,7 +141,7 @@ TEST_F(SealHoldsTest, InAnOutageCallsWaitOnceAndAddNoRenewals) {
 
 TEST_F(SealHoldsTest, AnOldRouteNeedsARenewalThatIsSentAfterTheCallLessASecond) {
   take_up();
-  now += 800ms;
+  now += 950ms;
   EXPECT_TRUE(answers(by_path));
   EXPECT_TRUE(holds.take_wish_to_renew());
   holds.begin_renewal(now);

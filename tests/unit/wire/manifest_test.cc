@@ -53,7 +53,7 @@ TEST(Manifest, KeepsEveryFieldAndFindsEachEntryByNameAndByInode) {
     for (const auto& [name, inode] : expected) must(builder.add(EntryPosition::top, name, inode));
   });
   const ManifestIndex index = must(index_of(bytes));
-  ASSERT_GT(index.entry_pages, 10);
+  ASSERT_GT(index.entry_pages, 5);
   const Manifest manifest = testing::manifest_over(index, bytes);
   for (const auto& [name, inode] : expected) {
     EXPECT_EQ(must(manifest.find(EntryPosition::top, name)).value().inode, inode);
@@ -65,7 +65,7 @@ TEST(Manifest, KeepsEveryFieldAndFindsEachEntryByNameAndByInode) {
 }
 
 TEST(Manifest, ListsADirectoryAcrossPages) {
-  constexpr uint64_t files = 40'000;
+  constexpr uint64_t files = 80'000;
   const std::string bytes = sample_manifest(files);
   const ManifestIndex index = must(index_of(bytes));
   ASSERT_GT(index.entry_pages, 2);
@@ -90,11 +90,11 @@ TEST(Manifest, AnIndexLongerThanTheFirstReadIsReadWhole) {
   symlink.symlink_target.assign(max_path_bytes, 't');
   const auto name = [](uint64_t number) { return sample_name(number) + std::string(240, 'n'); };
   const std::string bytes = build_manifest([&](ManifestBuilder& builder) {
-    for (uint64_t i = 0; i < 1500; ++i) must(builder.add(EntryPosition::top, name(i), symlink));
+    for (uint64_t i = 0; i < 3000; ++i) must(builder.add(EntryPosition::top, name(i), symlink));
   });
   const ManifestIndex index = must(index_of(bytes));
   ASSERT_GT(index.footer.index_bytes, 16 * kib);
-  EXPECT_TRUE(must(testing::manifest_over(index, bytes).find(EntryPosition::top, name(1499))));
+  EXPECT_TRUE(must(testing::manifest_over(index, bytes).find(EntryPosition::top, name(2999))));
 }
 
 TEST(Manifest, AFileTakesAboutThirtyBytesWithUnrelatedNeighbours) {
