@@ -5,6 +5,7 @@
 #include <span>
 
 #include "meta/keys.h"
+#include "meta/seals.h"
 
 namespace spate::meta {
 namespace {
@@ -12,6 +13,8 @@ namespace {
 constexpr size_t files_per_part = 8192;
 constexpr size_t max_parts = wire::max_open_files / files_per_part;
 constexpr size_t leases_per_page = 1024;
+// However many clients there are, a server asks for no more than one renewal in this time.
+constexpr Duration renewal_spacing = 1ms;
 constexpr std::string_view lease_name = "a client's lease";
 
 static_assert(files_per_part * sizeof(InodeId) < kv::max_value_bytes);
@@ -40,6 +43,46 @@ bool has_list_of(const Lease& lease, const wire::LeaseRequestT& request) {
   return lease.listed_at != 0 && lease.listed_at <= request.open_files_as_of;
 }
 
+Result<> check_renewal(const wire::LeaseRequestT& request) {
+  if (request.client == ClientId::none || request.renewal == 0) {
+    return fail(EINVAL, "a lease needs a client id and a renewal number above zero");
+  }
+  if (request.open_files.size() > wire::max_open_files) {
+    return fail(EMFILE, "a client cannot have more than {} files open", wire::max_open_files);
+  }
+  if (const Duration lifetime = 1ms * request.lifetime_ms;
+      lifetime != 0s &&
+      (lifetime < wire::min_lease_lifetime || lifetime > wire::max_lease_lifetime)) {
+    return fail(EINVAL, "a lease cannot last {:g} s", to_seconds(lifetime));
+  }
+  if (request.seals.size() > wire::max_held_seals) {
+    return fail(EINVAL, "a lease cannot list more than {} seals", wire::max_held_seals);
+  }
+  return {};
+}
+
+// A revoked seal stays for as long as its holder lists it, since the holder's kernel may still be
+// answering from it. But it gains no new holder, so that unsealing comes to an end.
+void hold_seals(Lease& lease, std::vector<uint64_t> wanted, std::span<const uint64_t> revoked) {
+  std::erase_if(wanted, [&](uint64_t seal) {
+    return std::ranges::binary_search(revoked, seal) &&
+           !std::ranges::binary_search(lease.seals, seal);
+  });
+  std::ranges::sort(wanted);
+  lease.seals = std::move(wanted);
+}
+
+Result<> visit_leases(kv::Store& store, const std::function<void(ClientId, Lease)>& visit) {
+  Sweep sweep(keys::leases());
+  do {
+    const auto page = SPATE_TRY(sweep.next_page(store, leases_per_page));
+    for (const auto& [key, value] : page) {
+      visit(keys::client_in(key), SPATE_TRY(wire::decode_record<Lease>(value, lease_name)));
+    }
+  } while (!sweep.at_start());
+  return {};
+}
+
 }  // namespace
 
 Result<std::optional<Lease>> read_lease(kv::Transaction& transaction, ClientId client,
@@ -54,29 +97,22 @@ void write_lease(kv::Transaction& transaction, ClientId client, const Lease& lea
 Result<wire::LeaseReplyT> renew_lease(kv::Transaction& transaction,
                                       const wire::LeaseRequestT& request) {
   const ClientId client = request.client;
-  if (client == ClientId::none || request.renewal == 0) {
-    return fail(EINVAL, "a lease needs a client id and a renewal number above zero");
-  }
-  if (request.open_files.size() > wire::max_open_files) {
-    return fail(EMFILE, "a client cannot have more than {} files open", wire::max_open_files);
-  }
-  if (const Duration lifetime = 1ms * request.lifetime_ms;
-      lifetime != 0s &&
-      (lifetime < wire::min_lease_lifetime || lifetime > wire::max_lease_lifetime)) {
-    return fail(EINVAL, "a lease cannot last {:g} s", to_seconds(lifetime));
-  }
+  SPATE_TRY(check_renewal(request));
   Lease lease =
       SPATE_TRY(read_lease(transaction, client, kv::Read::serializable)).value_or(Lease{});
-  if (lease.released) return wire::LeaseReplyT{};
+  if (lease.released) return wire::LeaseReplyT{.revoked_seals = request.seals};
   if (request.release) {
     drop_dependants(transaction, client, lease);
     lease.released = true;
     lease.incarnation = 0;
     lease.expired = false;
+    lease.seals.clear();
     write_lease(transaction, client, lease);
-    return wire::LeaseReplyT{};
+    return wire::LeaseReplyT{.revoked_seals = request.seals};
   }
 
+  std::vector<uint64_t> revoked = SPATE_TRY(revoked_among(transaction, request.seals));
+  std::ranges::sort(revoked);
   if (request.renewal > lease.renewal) {
     lease.renewal = request.renewal;
     lease.expired = false;
@@ -93,10 +129,26 @@ Result<wire::LeaseReplyT> renew_lease(kv::Transaction& transaction,
       lease.listed_at = request.renewal;
     }
     if (has_list_of(lease, request) && !request.provisional) ++lease.confirmations;
+    hold_seals(lease, request.seals, revoked);
     write_lease(transaction, client, lease);
   }
-  return wire::LeaseReplyT{.needs_open_files = !has_list_of(lease, request),
-                           .incarnation = lease.incarnation};
+
+  wire::LeaseReplyT reply{.needs_open_files = !has_list_of(lease, request),
+                          .incarnation = lease.incarnation};
+  // A renewal that was overtaken may list seals that the lease does not hold.
+  for (const uint64_t seal : request.seals) {
+    if (std::ranges::binary_search(revoked, seal) ||
+        !std::ranges::binary_search(lease.seals, seal)) {
+      reply.revoked_seals.push_back(seal);
+    }
+  }
+  if (!request.seals.empty()) reply.route_generation = SPATE_TRY(route_generation(transaction));
+  return reply;
+}
+
+Duration renewal_pause(size_t clients) {
+  const Duration pause = renewal_spacing * static_cast<int64_t>(clients);
+  return pause > wire::lease_renewal_interval ? pause : 0s;
 }
 
 Result<> expire_lease(kv::Transaction& transaction, ClientId client, const Lease& seen) {
@@ -107,6 +159,7 @@ Result<> expire_lease(kv::Transaction& transaction, ClientId client, const Lease
     lease->listed_at = 0;
     lease->expired = true;
     lease->incarnation = 0;
+    lease->seals.clear();
     write_lease(transaction, client, *lease);
   } else {
     drop_dependants(transaction, client, *lease);
@@ -117,14 +170,18 @@ Result<> expire_lease(kv::Transaction& transaction, ClientId client, const Lease
 
 Result<Leases> read_all_leases(kv::Store& store) {
   Leases leases;
-  Sweep sweep(keys::leases());
-  do {
-    const auto page = SPATE_TRY(sweep.next_page(store, leases_per_page));
-    for (const auto& [key, value] : page) {
-      leases[keys::client_in(key)] = SPATE_TRY(wire::decode_record<Lease>(value, lease_name));
-    }
-  } while (!sweep.at_start());
+  SPATE_TRY(visit_leases(store, [&](ClientId client, Lease lease) {
+    leases.emplace_hint(leases.end(), client, std::move(lease));
+  }));
   return leases;
+}
+
+Result<size_t> count_seal_holders(kv::Store& store, SealId seal) {
+  size_t holders = 0;
+  SPATE_TRY(visit_leases(store, [&](ClientId, const Lease& lease) {
+    if (std::ranges::binary_search(lease.seals, raw(seal))) ++holders;
+  }));
+  return holders;
 }
 
 Result<std::vector<InodeId>> read_open_files(kv::Store& store, ClientId client) {

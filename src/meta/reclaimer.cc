@@ -18,6 +18,11 @@ constexpr size_t orphans_per_step = 16 * page_size;
 constexpr size_t removals_per_step = 16 * page_size;
 // Waiting for a dead chain at every step would slow down the living ones.
 constexpr Duration chain_rest = 10s;
+// A look reads every lease, so the more there are, the rarer are the looks. The longest rest stays
+// within what the watch counts in full for a lease of the usual lifetime.
+constexpr size_t leases_read_freely = 1024;
+constexpr Duration look_rest_per_lease = 200us;
+constexpr Duration max_look_rest = 8s;
 
 void note(Reclaimer::Progress& progress, Result<> outcome) {
   if (progress.outcome) progress.outcome = std::move(outcome);
@@ -72,9 +77,17 @@ Result<> Reclaimer::sight_orphans() {
 }
 
 Result<> Reclaimer::retire_orphans(Progress& progress) {
+  if (clock_.now() < next_look_at_) return {};
   const Leases leases = SPATE_TRY(read_all_leases(store_));
+  live_leases_ =
+      static_cast<size_t>(std::ranges::count_if(leases, is_live, &Leases::value_type::second));
   SPATE_TRY(expire(leases, watch_.look(leases, clock_.now()), progress));
-  return retire(SPATE_TRY(take_unused_orphans(leases, progress)), progress);
+  SPATE_TRY(retire(SPATE_TRY(take_unused_orphans(leases, progress)), progress));
+  if (!progress.has_more && leases.size() > leases_read_freely) {
+    next_look_at_ =
+        clock_.now() + std::min(look_rest_per_lease * std::ssize(leases), max_look_rest);
+  }
+  return {};
 }
 
 Result<> Reclaimer::expire(const Leases& leases, std::span<const ClientId> clients,

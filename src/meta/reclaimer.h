@@ -32,6 +32,8 @@ class Reclaimer {
 
   // Does a bounded amount of work.
   Progress step();
+  // How many leases were live at the last look.
+  size_t live_leases() const { return live_leases_; }
 
  private:
   Result<> sight_orphans();
@@ -49,6 +51,8 @@ class Reclaimer {
   const size_t max_orphans_;
 
   LeaseWatch watch_;
+  TimePoint next_look_at_;
+  size_t live_leases_ = 0;
   LockSweeper lock_sweeper_{store_};
   Sweep orphans_;
   // Goes from chain to chain. A chain with more than a page of removals has a sweep of its own.
