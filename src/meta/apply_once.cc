@@ -28,6 +28,13 @@ Result<> check_awaited(kv::Transaction& transaction, const wire::RequestId& id) 
   return {};
 }
 
+Outcome success_with(const Buffer& reply) {
+  Outcome success;
+  const auto* bytes = reinterpret_cast<const uint8_t*>(reply.data());
+  success.reply.assign(bytes, bytes + reply.size());
+  return success;
+}
+
 // The stored outcome of the request, or else the one that `decide` gives, which is then stored.
 Result<Outcome> settle(kv::Store& store, const wire::RequestId& id, wire::Method method,
                        const std::function<Result<Outcome>(kv::Transaction&)>& decide) {
@@ -58,10 +65,7 @@ Result<Buffer> apply_once(kv::Store& store, const wire::RequestId& id, wire::Met
           if (error.code != EAGAIN && error.code != postponed) refusal = error;
           return fail(error);
         }
-        Outcome success;
-        const auto* bytes = reinterpret_cast<const uint8_t*>(reply->data());
-        success.reply.assign(bytes, bytes + reply->size());
-        return success;
+        return success_with(*reply);
       });
   // A refusal is stored too, without the writes that led up to it. Otherwise a delayed copy of the
   // request could succeed after the client was told that it had failed.
@@ -82,6 +86,22 @@ Result<Buffer> apply_once(kv::Store& store, const wire::RequestId& id, wire::Met
   if (outcome->failure) return fail({outcome->failure->code, outcome->failure->message});
   return Buffer::copy_of(
       {reinterpret_cast<const char*>(outcome->reply.data()), outcome->reply.size()});
+}
+
+Result<Buffer> apply_first_time(kv::Transaction& transaction, const wire::RequestId& id,
+                                wire::Method method,
+                                const std::function<Result<Buffer>(kv::Transaction&)>& work) {
+  const auto unusual = [] { return fail(EAGAIN, "the request is a repeat, or is refused"); };
+  const std::string key = keys::outcome(id.client(), id.sequence());
+  if (id.client() == ClientId::none || SPATE_TRY(transaction.get(key, kv::Read::serializable)))
+    return unusual();
+  SPATE_TRY(check_awaited(transaction, id));
+  Result<Buffer> reply = work(transaction);
+  if (!reply) return unusual();
+  Outcome outcome = success_with(*reply);
+  outcome.method = raw(method);
+  transaction.set(key, wire::encode_record(outcome));
+  return reply;
 }
 
 }  // namespace spate::meta

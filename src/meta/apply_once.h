@@ -14,4 +14,10 @@ namespace spate::meta {
 Result<Buffer> apply_once(kv::Store& store, const wire::RequestId& id, wire::Method method,
                           const std::function<Result<Buffer>(kv::Transaction&)>& work);
 
+// The usual course of apply_once(), in a transaction that the caller commits. For a repeat or a
+// refusal it gives EAGAIN, and leaves the request to apply_once().
+Result<Buffer> apply_first_time(kv::Transaction& transaction, const wire::RequestId& id,
+                                wire::Method method,
+                                const std::function<Result<Buffer>(kv::Transaction&)>& work);
+
 }  // namespace spate::meta

@@ -2,14 +2,16 @@
 
 #include <cerrno>
 
-#include "base/text.h"
 #include "cluster/stripe.h"
 #include "meta/apply_once.h"
 #include "meta/keys.h"
 #include "meta/leases.h"
 #include "meta/locks.h"
+#include "meta/lookups.h"
 #include "meta/naming.h"
 #include "meta/procedures.h"
+#include "meta/seals.h"
+#include "meta/subject.h"
 
 namespace spate::meta {
 namespace {
@@ -17,12 +19,22 @@ namespace {
 constexpr uint32_t namespace_format = 1;
 // A request that keeps meeting other clients' truncations goes back to its own client.
 constexpr int max_cuts_helped = 4;
+// Larger requests are worth a thread, and would hold up the connections that share a loop.
+constexpr size_t max_prompt_message_bytes = 4 * kib;
+// When clients are many, their renewals wait this long to share a sync.
+constexpr Duration crowded_renewal_patience = 10ms;
 
 bool makes_inode(const wire::OpenRequestT& request) { return request.create; }
 bool makes_inode(const wire::MakeRequestT&) { return true; }
+bool makes_inode(const wire::SealRequestT& request) {
+  return request.action == wire::SealAction::begin;
+}
 bool makes_inode(const auto&) { return false; }
 
 bool applies_once(const wire::OpenRequestT& request) { return request.create || request.truncate; }
+bool applies_once(const wire::SealRequestT& request) {
+  return request.action != wire::SealAction::show;
+}
 bool applies_once(const auto&) { return true; }
 
 // The file in the reply, if the request set its length.
@@ -34,23 +46,13 @@ Inode* truncated(const wire::ChangeRequestT& request, wire::InodeReplyT& reply) 
 }
 Inode* truncated(const auto&, auto&) { return nullptr; }
 
-std::string describe(InodeId at, std::string_view path = {}) {
-  if (path.empty()) return fmt::format("inode {}", raw(at));
-  return printable(path.substr(0, wire::max_path_bytes));
+// A client that is starting or leaving waits for its renewal.
+bool is_routine(const wire::LeaseRequestT& request) {
+  return request.renewal > 1 && !request.release;
 }
+bool is_routine(const auto&) { return false; }
 
-template <class Request>
-std::string subject_of(const Request& request) {
-  if constexpr (requires { request.new_path; }) {
-    return describe(request.at, request.path) + " -> " + describe(request.new_at, request.new_path);
-  } else if constexpr (requires { request.path; }) {
-    return describe(request.at, request.path);
-  } else if constexpr (requires { request.inode; }) {
-    return describe(request.inode);
-  } else {
-    return describe(request.directory);
-  }
-}
+std::unexpected<Error> not_promptly() { return fail(EAGAIN, "the request may have to wait"); }
 
 Inode make_root(int64_t now_ns, uint32_t uid, uint32_t gid) {
   Inode root = new_inode(InodeId::root, wire::FileKind::directory, now_ns);
@@ -66,10 +68,10 @@ Inode make_root(int64_t now_ns, uint32_t uid, uint32_t gid) {
 Result<bool> is_formatted(kv::Transaction& transaction) {
   const auto format = SPATE_TRY(
       read_record<wire::NamespaceFormatT>(transaction, keys::format(), "the file system"));
-  if (format && format->version > namespace_format) {
+  if (format && format->version > format_with_seals) {
     return fail(EPROTONOSUPPORT,
                 "the file system is in format {}, but this spate reads up to {}; upgrade it",
-                format->version, namespace_format);
+                format->version, format_with_seals);
   }
   return format.has_value();
 }
@@ -89,7 +91,7 @@ Result<> prepare_store(kv::Store& store, WallTime now, uint32_t root_uid, uint32
                     wire::encode_record(wire::NamespaceFormatT{.version = namespace_format}));
     Inodes inodes(transaction, now);
     const Inode root = make_root(inodes.now_ns(), root_uid, root_gid);
-    inodes.save(root);
+    SPATE_TRY(inodes.save(root));
     Trees trees(inodes);
     trees.save(root.id, {});
     return trees.charge(root.tree, usage_of(root));
@@ -151,40 +153,107 @@ template <class Request>
 Result<wire::ReplyTo<Request>> FileSystem::serve(const Request& request) {
   Result<wire::ReplyTo<Request>> reply = run_with_cuts(request);
   if (reply) return reply;
-  if (reply.error().code == postponed) reply.error().code = EAGAIN;
-  return fail_about(subject_of(request), reply.error());
+  return fail_request(request, std::move(reply).error());
 }
 
 Result<wire::LookupsReplyT> FileSystem::serve(const wire::LookupsRequestT& request) {
+  SPATE_TRY(check_lookups(request));
+  const int64_t grant_expires_s = grant_expiry_s(clock_.wall_time());
   wire::LookupsReplyT reply;
-  for (const auto& lookup : request.lookups) {
-    wire::LookupOutcomeT& outcome = *reply.outcomes.emplace_back(new wire::LookupOutcomeT);
-    Result<wire::OpenReplyT> found;
-    if (lookup->open) {
-      found = serve(*lookup->open);
-    } else if (auto stat = serve(*lookup->stat)) {
-      found->inode = std::move(stat->inode);
-    } else {
-      found = fail(stat.error());
-    }
-    if (found) {
-      outcome.inode = std::move(found->inode);
-      outcome.grant = std::move(found->grant);
-    } else {
-      outcome.failure.reset(
-          new wire::FailureT{.code = found.error().code, .message = found.error().message});
-    }
+  while (reply.outcomes.size() < request.lookups.size()) {
+    SPATE_TRY(kv::run_transaction(store_, [&](kv::Transaction& transaction) {
+      return answer_lookups(transaction, clock_, routing_, grant_expires_s, request, reply);
+    }));
   }
   return reply;
 }
 
+Result<wire::LeaseReplyT> FileSystem::renew(kv::Transaction& transaction,
+                                            const wire::LeaseRequestT& request) {
+  wire::LeaseReplyT reply = SPATE_TRY(renew_lease(transaction, request));
+  reply.routing_version = routing_()->version();
+  reply.pause_ms = static_cast<uint32_t>(renewal_pause(clients_) / 1ms);
+  return reply;
+}
+
 Result<wire::LeaseReplyT> FileSystem::serve(const wire::LeaseRequestT& request) {
-  return kv::transact(
-      store_, [&](kv::Transaction& transaction) { return renew_lease(transaction, request); });
+  return kv::transact(store_,
+                      [&](kv::Transaction& transaction) { return renew(transaction, request); });
 }
 
 Result<wire::LockReplyT> FileSystem::serve(const wire::LockRequestT& request) {
   return serve_lock(store_, request);
+}
+
+template <class Request>
+Result<Buffer> FileSystem::attempt(kv::Transaction& transaction, const Request& request,
+                                   int64_t grant_expires_s) {
+  const InodeId fresh_id =
+      makes_inode(request) ? SPATE_TRY(ids_.next_if_reserved()) : InodeId::none;
+  const auto work = [&](kv::Transaction&) -> Result<Buffer> {
+    std::optional<InodeId> unfinished_cut;
+    Context context{Inodes(transaction, clock_.wall_time()), routing_, fresh_id, grant_expires_s,
+                    unfinished_cut};
+    Result<wire::ReplyTo<Request>> reply = run(context, request);
+    if (!reply) return fail_request(request, std::move(reply).error());
+    if (const Inode* file = truncated(request, *reply); file && file->cutting)
+      return not_promptly();
+    return wire::encode(*reply);
+  };
+  if constexpr (requires { request.id; }) {
+    if (applies_once(request)) {
+      return apply_first_time(transaction, request.id, wire::Procedure<Request>::method, work);
+    }
+  }
+  return work(transaction);
+}
+
+Result<Buffer> FileSystem::attempt(kv::Transaction& transaction,
+                                   const wire::LookupsRequestT& request, int64_t grant_expires_s) {
+  SPATE_TRY(check_lookups(request));
+  wire::LookupsReplyT reply;
+  SPATE_TRY(answer_lookups(transaction, clock_, routing_, grant_expires_s, request, reply));
+  if (reply.outcomes.size() < request.lookups.size()) return not_promptly();
+  return wire::encode(reply);
+}
+
+Result<Buffer> FileSystem::attempt(kv::Transaction& transaction, const wire::LeaseRequestT& request,
+                                   int64_t) {
+  return wire::encode(SPATE_TRY(renew(transaction, request)));
+}
+
+template <class Request>
+void FileSystem::commit_promptly(const Buffer& message, Callback<Buffer> done) {
+  const int64_t grant_expires_s = grant_expiry_s(clock_.wall_time());
+  const std::unique_ptr<kv::PromptTransaction> transaction = store_.begin_prompt();
+  if (!transaction) return done(not_promptly());
+  const Result<Request> request = wire::decode<Request>(message.span());
+  Result<Buffer> reply =
+      request ? attempt(*transaction, *request, grant_expires_s) : fail(request.error());
+  if (!reply) return done(std::move(reply));
+
+  const bool can_wait = is_routine(*request) && renewal_pause(clients_) > 0s;
+  // Every request is safe to repeat, so serve() can sort out any commit that fails.
+  transaction->start_commit(
+      can_wait ? crowded_renewal_patience : 0s,
+      [reply = std::move(reply), done = std::move(done)](const Result<>& committed) mutable {
+        done(committed ? std::move(reply) : not_promptly());
+      });
+}
+
+void FileSystem::serve_promptly(wire::Method method, const Buffer& message, Callback<Buffer> done) {
+  const auto serve_among = [&]<class... Requests>() {
+    for (const auto& [number, commit] : {std::pair{wire::Procedure<Requests>::method,
+                                                   &FileSystem::commit_promptly<Requests>}...}) {
+      if (number == method) return (this->*commit)(message, std::move(done));
+    }
+    done(not_promptly());
+  };
+  if (message.size() > max_prompt_message_bytes) return done(not_promptly());
+  serve_among.
+  operator()<wire::LookupsRequestT, wire::LeaseRequestT, wire::OpenRequestT, wire::PublishRequestT,
+             wire::GrantRequestT, wire::MakeRequestT, wire::RemoveRequestT, wire::RenameRequestT,
+             wire::ChangeRequestT, wire::GetAttributeRequestT>();
 }
 
 template Result<wire::InodeReplyT> FileSystem::serve(const wire::StatRequestT&);
@@ -204,5 +273,7 @@ template Result<wire::EmptyT> FileSystem::serve(const wire::DetachRequestT&);
 template Result<wire::InodeReplyT> FileSystem::serve(const wire::SetLayoutRequestT&);
 template Result<wire::EmptyT> FileSystem::serve(const wire::SetQuotaRequestT&);
 template Result<wire::UsageReplyT> FileSystem::serve(const wire::UsageRequestT&);
+template Result<wire::SealReplyT> FileSystem::serve(const wire::SealRequestT&);
+template Result<wire::FindSealReplyT> FileSystem::serve(const wire::FindSealRequestT&);
 
 }  // namespace spate::meta

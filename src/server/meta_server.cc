@@ -48,9 +48,9 @@ Result<io::Address> advertised(io::Address bound, const std::string& advertise_h
   return bound;
 }
 
-// These loops only move bytes; MetaService has threads of its own for the work.
+// These loops also run every request that need not wait.
 unsigned request_loop_count() {
-  return std::clamp(std::thread::hardware_concurrency() / 8, 1U, 4U);
+  return std::clamp(std::thread::hardware_concurrency() / 2, 1U, 16U);
 }
 
 }  // namespace
@@ -74,7 +74,9 @@ Result<std::string> store_folder(std::string_view url) {
 // Members are destroyed from the last to the first, once the loops have stopped.
 struct MetaServer::Parts {
   std::deque<io::EventLoop> request_loops;
-  // Accepts, and serves the control lane, so that a storm of file requests delays no heartbeat.
+  // Accepts, and serves clients' control lanes, so that a storm of file requests costs no lease.
+  io::EventLoop control_loop{"spate-control"};
+  // Also serves storage nodes' connections, so that no crowd of clients delays a heartbeat.
   io::EventLoop manager_loop{"spate-manager"};
   size_t connections = 0;
   io::Address address;
@@ -84,12 +86,13 @@ struct MetaServer::Parts {
   std::unique_ptr<MetaService> service;
 
   ~Parts() {
+    control_loop.stop();
     manager_loop.stop();
     for (io::EventLoop& loop : request_loops) loop.stop();
   }
 
   io::EventLoop& choose_loop(io::Lane lane) {
-    if (lane == io::Lane::control) return manager_loop;
+    if (lane == io::Lane::control) return control_loop;
     return request_loops[connections++ % request_loops.size()];
   }
 
@@ -108,8 +111,8 @@ Result<std::unique_ptr<MetaServer>> MetaServer::start(const MetaOptions& options
 
   auto owner = std::make_unique<Parts>();
   Parts& parts = *owner;
-  parts.listener =
-      SPATE_TRY(io::TcpServer::listen(parts.manager_loop, key, {.listen = options.listen}));
+  parts.listener = SPATE_TRY(io::TcpServer::listen(
+      parts.control_loop, key, {.listen = options.listen, .heartbeat_loop = &parts.manager_loop}));
   parts.address = SPATE_TRY(advertised(parts.listener->address(), options.advertise_host));
   parts.store = SPATE_TRY(kv::open_embedded_store(folder));
   // Before the manager starts, since that writes to the store.

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <future>
 
 #include "base/thread_pool.h"
 #include "meta/auditor.h"
@@ -11,14 +12,16 @@
 #include "meta/file_system.h"
 #include "meta/reclaimer.h"
 #include "meta/remover.h"
+#include "meta/sealer.h"
 #include "meta/tree_walker.h"
 #include "server/background_job.h"
 #include "server/storage_cutter.h"
+#include "wire/seal.h"
 
 namespace spate::server {
 namespace {
 
-// Workers mostly wait for a commit, and the more that wait together, the more share one sync.
+// Workers get what cannot be served promptly, and mostly wait: for a read, a commit or a cut.
 constexpr size_t worker_threads = 32;
 constexpr size_t lease_threads = 8;
 // Few, so that a check takes little from the file system's users.
@@ -26,6 +29,7 @@ constexpr size_t audit_threads = 2;
 constexpr Duration reclaim_interval = 500ms;
 constexpr Duration intent_interval = 1s;
 constexpr Duration walk_interval = 200ms;
+constexpr Duration seal_interval = 100ms;
 
 static_assert(meta::Truncator::max_waiting <= worker_threads / 2);
 
@@ -46,15 +50,18 @@ class Service final : public MetaService {
     intent_job_.stop();
     walk_job_.stop();
     remove_job_.stop();
+    freeze_job_.stop();
+    fence_job_.stop();
+    unseal_job_.stop();
     cutter_.interrupt();
+    const std::future<void> prompt_requests_ended = prompt_token_->get_future();
+    prompt_token_.reset();
+    prompt_requests_ended.wait();
   }
 
   void handle(io::Request request, Callback<io::Reply> done) override {
     if (const auto audit = find_audit(request.method)) {
-      return audit_workers_.post(
-          [this, audit, request = std::move(request), done = std::move(done)]() mutable {
-            done(audit(*auditor_, request.message));
-          });
+      return enqueue(audit_workers_, audit, *auditor_, std::move(request), std::move(done));
     }
     const auto serve = find_procedure(request.method);
     if (serve == nullptr) {
@@ -63,10 +70,16 @@ class Service final : public MetaService {
     // A storm of requests must not cost any client its lease.
     const bool is_lease = request.method == wire::Method::lease;
     ++(is_lease ? lease_renewals_ : requests_);
-    (is_lease ? lease_workers_ : workers_)
-        .post([this, serve, request = std::move(request), done = std::move(done)]() mutable {
-          done(serve(file_system_, request.message));
-        });
+    ThreadPool& workers = is_lease ? lease_workers_ : workers_;
+    file_system_.serve_promptly(request.method, request.message,
+                                [this, token = prompt_token_, &workers, serve, request,
+                                 done = std::move(done)](Result<Buffer> reply) mutable {
+                                  if (reply) return done(io::Reply{.message = *std::move(reply)});
+                                  if (reply.error().code != EAGAIN)
+                                    return done(fail(std::move(reply).error()));
+                                  enqueue(workers, serve, file_system_, std::move(request),
+                                          std::move(done));
+                                });
   }
 
   std::vector<wire::CounterT> counters() const override {
@@ -85,6 +98,22 @@ class Service final : public MetaService {
   template <class Server>
   using Serve = Result<io::Reply> (*)(Server&, const Buffer& message);
 
+  // Connections take turns, and the transport's budgets bound how much they queue.
+  template <class Server>
+  static void enqueue(ThreadPool& workers, Serve<Server> serve, Server& server, io::Request request,
+                      Callback<io::Reply> done) {
+    const io::Peer* const owner = request.peer.get();
+    workers.post(
+        [serve, &server, request = std::move(request), done = std::move(done)]() mutable {
+          // A client that gives back its lease does not wait long for the answer.
+          if (request.peer && request.peer->is_gone && request.method != wire::Method::lease) {
+            return done(fail(ENOTCONN, "the caller has gone"));
+          }
+          done(serve(server, request.message));
+        },
+        owner);
+  }
+
   template <class Server, class Request>
   static Result<io::Reply> serve_as(Server& server, const Buffer& message) {
     const Request request = SPATE_TRY(wire::decode<Request>(message.span()));
@@ -101,13 +130,14 @@ class Service final : public MetaService {
   }
 
   static Serve<meta::FileSystem> find_procedure(wire::Method method) {
-    return find_among<meta::FileSystem, wire::StatRequestT, wire::OpenRequestT, wire::GrantRequestT,
-                      wire::MakeRequestT, wire::RemoveRequestT, wire::RenameRequestT,
-                      wire::ListRequestT, wire::ChangeRequestT, wire::PublishRequestT,
-                      wire::LinkRequestT, wire::AllocateRequestT, wire::GetAttributeRequestT,
-                      wire::SetAttributeRequestT, wire::DetachRequestT, wire::SetLayoutRequestT,
-                      wire::SetQuotaRequestT, wire::UsageRequestT, wire::LeaseRequestT,
-                      wire::LockRequestT, wire::LookupsRequestT>(method);
+    return find_among<
+        meta::FileSystem, wire::StatRequestT, wire::OpenRequestT, wire::GrantRequestT,
+        wire::MakeRequestT, wire::RemoveRequestT, wire::RenameRequestT, wire::ListRequestT,
+        wire::ChangeRequestT, wire::PublishRequestT, wire::LinkRequestT, wire::AllocateRequestT,
+        wire::GetAttributeRequestT, wire::SetAttributeRequestT, wire::DetachRequestT,
+        wire::SetLayoutRequestT, wire::SetQuotaRequestT, wire::UsageRequestT, wire::LeaseRequestT,
+        wire::LockRequestT, wire::LookupsRequestT, wire::SealRequestT, wire::FindSealRequestT>(
+        method);
   }
 
   static Serve<meta::Auditor> find_audit(wire::Method method) {
@@ -117,6 +147,7 @@ class Service final : public MetaService {
 
   Result<bool> reclaim() {
     const meta::Reclaimer::Progress progress = reclaimer_.step();
+    file_system_.note_clients(reclaimer_.live_leases());
     leases_expired_ += progress.leases_expired;
     files_reclaimed_ += progress.files_reclaimed;
     SPATE_TRY(progress.outcome);
@@ -148,7 +179,10 @@ class Service final : public MetaService {
   meta::Reclaimer reclaimer_;
   meta::TreeWalker walker_;
   meta::Remover remover_;
+  meta::Sealer sealer_{store_, clock_, truncator_};
   std::unique_ptr<meta::Auditor> auditor_;
+  // Each request that waits for its commit has a copy. The promise breaks when the last one goes.
+  std::shared_ptr<std::promise<void>> prompt_token_ = std::make_shared<std::promise<void>>();
 
   // The threads come last, so that they end before what they use.
   ThreadPool workers_{"meta-worker", worker_threads};
@@ -158,6 +192,9 @@ class Service final : public MetaService {
   BackgroundJob intent_job_{"truncating", intent_interval, [this] { return finish_intents(); }};
   BackgroundJob walk_job_{"counting", walk_interval, [this] { return walker_.step(); }};
   BackgroundJob remove_job_{"removing", walk_interval, [this] { return remove_detached(); }};
+  BackgroundJob freeze_job_{"freezing", seal_interval, [this] { return sealer_.freeze(); }};
+  BackgroundJob fence_job_{"fencing", seal_interval, [this] { return sealer_.fence(); }};
+  BackgroundJob unseal_job_{"unsealing", walk_interval, [this] { return sealer_.unseal(); }};
 };
 
 }  // namespace

@@ -20,6 +20,7 @@ class MetaService {
   virtual ~MetaService() = default;
 
   // Serves the procedures of wire/meta.h; any other method gets ENOSYS. Thread-safe; never blocks.
+  // `done` may run inside the call.
   virtual void handle(io::Request request, Callback<io::Reply> done) = 0;
 
   // Totals since the start: `meta_requests` (clients' file requests, not their leases) and others.
