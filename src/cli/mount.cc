@@ -75,7 +75,7 @@ void add_mount(Program& program) {
   command.argument("MOUNT", flags.mount_point, "The folder to mount it on").require();
   flags.cluster.declare(command);
   command.option("--memory", as_size(flags.memory_bytes, client::min_memory_bytes),
-                 fmt::format("What read-ahead and write-behind may hold (default: {}M)",
+                 fmt::format("What reads, read-ahead and write-behind may hold (default: {}M)",
                              flags.memory_bytes / mib));
   command.option("--io-threads", as_number(flags.io_threads, 0, client::max_io_threads),
                  "Threads that talk to storage nodes (default: 0, which goes by the cores)");
