@@ -42,6 +42,15 @@ def overwrite(path, data, offset=0):
         os.pwrite(file.fileno(), data, offset)
 
 
+def damage(node, marker):
+    """Flips a bit in the node's copy of the block that starts with the marker."""
+    with open(Path(node["disks"][0], "data-0000"), "r+b", buffering=0) as file:
+        # A small change stays in the journal for a moment.
+        wait_until(lambda: marker in os.pread(file.fileno(), 64 * MIB, 0))
+        os.pwrite(file.fileno(), bytes([marker[0] ^ 1]), file.read(64 * MIB).index(marker))
+        os.fsync(file.fileno())
+
+
 def describe_tree(top):
     """Each entry's kind and contents, by its path from the top."""
     entries = {}

@@ -5,9 +5,8 @@ import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
-from cluster import KIB, MIB, end_process, noise, overwrite, wait_until
+from cluster import KIB, MIB, damage, end_process, noise, overwrite, wait_until
 
 
 def fsck(cluster, *flags):
@@ -21,13 +20,6 @@ def fsck(cluster, *flags):
 
 def kinds_and_paths(findings):
     return {(finding["kind"], finding.get("path")) for finding in findings}
-
-
-def flip_bit(node, marker):
-    path = Path(node["disks"][0], "data-0000")
-    with open(path, "rb") as file:
-        position = file.read(64 * MIB).index(marker)
-    overwrite(path, bytes([marker[0] ^ 1]), position)
 
 
 def save_copy(cluster, folder):
@@ -110,13 +102,13 @@ def test_a_deep_check_repairs_one_bad_copy_and_names_a_file_with_no_good_one(clu
     mendable, lost = noise(16 * KIB, 1), noise(16 * KIB, 2)
     (a / "folder" / "mendable").write_bytes(mendable)
     (a / "folder" / "lost\n").write_bytes(lost)
-    flip_bit(cluster.nodes()[1], mendable[5000:5100])
+    damage(cluster.nodes()[1], mendable[5000:5100])
     report = fsck(cluster, "--deep")
     assert report["clean"]
     assert kinds_and_paths(report["notes"]) == {("repaired", "/folder/mendable")}
 
     for node in cluster.nodes():
-        flip_bit(node, lost[5000:5100])
+        damage(node, lost[5000:5100])
     assert fsck(cluster)["clean"]
     report = fsck(cluster, "--deep")
     assert report["notes"] == []

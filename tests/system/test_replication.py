@@ -9,18 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cluster import KIB, MIB, SPATE, end_process, noise, overwrite, wait_until
+from cluster import KIB, MIB, SPATE, damage, end_process, noise, overwrite, wait_until
 from comparison.load import read_direct
-
-
-def damage(node, marker):
-    """Flips a bit in the node's copy of the block that starts with the marker."""
-    with open(f"{node['disks'][0]}/data-0000", "r+b") as file:
-        position = file.read(64 * MIB).index(marker)
-        file.seek(position)
-        file.write(bytes([marker[0] ^ 1]))
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def test_reads_of_one_chunk_are_served_by_all_three_replicas(cluster, a):
