@@ -6,6 +6,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build/release
 cache=${XDG_CACHE_HOME:-${HOME:-$root/build}/.cache}/spate
 lint_venv=$cache/lint-venv
+python_env=$cache/python-env
+# The interpreter that spatefs is built for and tested with. python/CMakeLists.txt finds the same.
+python=${SPATE_PYTHON:-$python_env/bin/python}
 
 step() { printf '==> %s\n' "$*" >&2; }
 
