@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "base/result.h"
 #include "client/sealed_routes.h"
 
 namespace spate::client {
