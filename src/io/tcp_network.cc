@@ -62,7 +62,7 @@ class Channel final : public TcpStream {
       pending.unsent = *std::move(frame);
     }
     calls_.emplace_hint(calls_.end(), id, std::move(pending));
-    watch_timeouts();
+    check_timeouts_in(call.timeout);
   }
 
  private:
@@ -192,13 +192,18 @@ class Channel final : public TcpStream {
     while (!calls_.empty()) finish(calls_.begin(), fail(error));
   }
 
-  void watch_timeouts() {
-    if (watching_timeouts_ || calls_.empty()) return;
-    watching_timeouts_ = true;
-    loop().post_after(timeout_resolution, [self = self()] {
-      self->expire_calls();
-      self->watching_timeouts_ = false;
-      self->watch_timeouts();
+  // Sleeps until a call may be due. If waiting clients polled, a slow server would cost them the
+  // CPU time that it needs when they share its host.
+  void check_timeouts_in(Duration delay) {
+    delay = std::max(delay, timeout_resolution);
+    const TimePoint due = loop().now() + delay;
+    if (next_check_at_ <= due + timeout_resolution) return;
+    next_check_at_ = due;
+    loop().post_after(delay, [weak = weak_from_this(), this, due] {
+      const auto alive = weak.lock();
+      if (!alive || next_check_at_ != due) return;
+      next_check_at_ = TimePoint::max();
+      expire_calls();
     });
   }
 
@@ -206,10 +211,15 @@ class Channel final : public TcpStream {
   // link is not taken for a dead server.
   void expire_calls() {
     const TimePoint now = loop().now();
+    TimePoint earliest = TimePoint::max();
     for (auto next = calls_.begin(); next != calls_.end();) {
       const auto call = next++;
       const Pending& pending = call->second;
-      if (now < std::max(pending.started, oldest_answered_at_) + pending.timeout) continue;
+      const TimePoint due = std::max(pending.started, oldest_answered_at_) + pending.timeout;
+      if (now < due) {
+        earliest = std::min(earliest, due);
+        continue;
+      }
       const std::string cause = fmt::format("no answer in {:.1f} s", to_seconds(pending.timeout));
       const bool buffers_in_use =
           pending.end_position > sent_bytes() || call->first == arriving_call_id_;
@@ -219,6 +229,7 @@ class Channel final : public TcpStream {
       }
       finish(call, fail(ETIMEDOUT, "{}: {}", address_, cause));
     }
+    if (earliest != TimePoint::max()) check_timeouts_in(earliest - now);
   }
 
   const ClusterKey& key_;
@@ -231,7 +242,7 @@ class Channel final : public TcpStream {
   Buffer arriving_message_;
   TimePoint heard_at_;
   TimePoint oldest_answered_at_;
-  bool watching_timeouts_ = false;
+  TimePoint next_check_at_ = TimePoint::max();
 };
 
 class TcpNetwork final : public Network {
