@@ -5,6 +5,7 @@ import io
 import operator
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, overload
 
@@ -18,6 +19,7 @@ READ_BUFFER_BYTES = 256 << 10
 # Each flush waits for stable storage, so it pays to make them few.
 WRITE_BUFFER_BYTES = 8 << 20
 MAX_COPY_BYTES = 32 << 20
+PARTING_UNLOCK_S = 0.5
 
 _FLAGS = {
     "r": os.O_RDONLY,
@@ -233,8 +235,14 @@ class File(io.RawIOBase):
     def close(self) -> None:
         file, self._file = self._file, None
         super().close()
-        if file is not None and self._may_hold_lock and not file.is_inherited:
-            file.unlock()
+        if file is None or not self._may_hold_lock or file.is_inherited:
+            return
+        if not isinstance(sys.exception(), KeyboardInterrupt | SystemExit):
+            return file.unlock()
+        # A process on its way out must not wait out an outage. Its lease will end the lock.
+        unlocking = threading.Thread(target=file.unlock, daemon=True)
+        unlocking.start()
+        unlocking.join(PARTING_UNLOCK_S)
 
 
 def buffered(raw: File, size: int) -> io.BufferedIOBase:

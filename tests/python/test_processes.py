@@ -137,11 +137,20 @@ def program(code):
         client = spatefs.Client(deadline=3600)
         file = client.open("spate:///f", "r+b")
         file.raw.read_at(0)
+        file.raw._try_lock()
         print(flush=True)
         input()
 
         def interrupt_soon():
-            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+            def interrupt():
+                while not armed:
+                    time.sleep(0.1)
+                signal.raise_signal(signal.SIGINT)
+
+            sys.setswitchinterval(1000)  # The other thread runs only while this one waits.
+            armed = False
+            threading.Thread(target=interrupt).start()
+            armed = True
     """
     command = [sys.executable, "-c", textwrap.dedent(start) + textwrap.dedent(code)]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
