@@ -162,8 +162,10 @@ def test_a_file_is_read_as_it_is_now(folder, shared_client):
     shared_client.write_bytes(f"{folder.url}/a", b"rather longer")
     shared_client.unlink(f"{folder.url}/b")
     assert dataset[0] == b"rather longer"
+    batches = iter(DataLoader(dataset, sampler=[1, 0], num_workers=1))
     with pytest.raises(FileNotFoundError, match=f"{folder.path}/b"):
-        epoch(DataLoader(dataset, batch_size=2, num_workers=1))
+        next(batches)
+    assert epoch(batches) == [b"rather longer"]
 
 
 def test_bad_folders_are_refused(folder):
