@@ -20,12 +20,13 @@ struct Target {
 Target frame_target();
 Target message_target();
 Target record_target();
+Target manifest_target();
 Target chunk_state_target();
 Target cluster_records_target();
 
-inline std::array<Target, 5> all_targets() {
-  return {frame_target(), message_target(), record_target(), chunk_state_target(),
-          cluster_records_target()};
+inline std::array<Target, 6> all_targets() {
+  return {frame_target(),    message_target(),     record_target(),
+          manifest_target(), chunk_state_target(), cluster_records_target()};
 }
 
 }  // namespace spate::fuzz

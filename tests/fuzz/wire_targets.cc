@@ -1,10 +1,11 @@
-// Frames, and each table of the schemas as a message and as a stored record.
+// Frames, manifests, and each table of the schemas as a message and as a stored record.
 #include <cstring>
 
 #include "base/checksum.h"
 #include "fuzz/examples.h"
 #include "fuzz/targets.h"
 #include "io/frame.h"
+#include "support/manifests.h"
 #include "tables_generated.h"
 #include "wire/codec.h"
 
@@ -106,5 +107,9 @@ std::vector<std::string> record_seeds() {
 Target frame_target() { return {"frame", run_frame, frame_seeds}; }
 Target message_target() { return {"message", run_message, message_seeds}; }
 Target record_target() { return {"record", run_record, record_seeds}; }
+Target manifest_target() {
+  return {"manifest", testing::exercise_manifest,
+          [] { return std::vector{testing::sample_manifest()}; }};
+}
 
 }  // namespace spate::fuzz
