@@ -21,7 +21,7 @@ from ._errors import Naming, system_error
 from ._file import File, buffered, parse_mode
 from ._link import Link, Settings, find_settings
 from ._mounts import visible_mounts
-from ._paths import SCHEME, AnyPath, Place, check_writable, resolve
+from ._paths import SCHEME, AnyPath, Place, as_prefix, check_writable, resolve
 from ._reading import Batch
 
 Request: TypeAlias = tuple[AnyPath, int, int | None]
@@ -123,8 +123,7 @@ class Client:
         return self._entries(path, directory)
 
     def _entries(self, path: AnyPath, directory: _native.Inode) -> Iterator[DirEntry]:
-        prefix = posixpath.join(os.fsdecode(path), "")
-        prefix += "/" * (prefix == f"{SCHEME}//")
+        prefix = as_prefix(path)
         after, more = b"", True
         while more:
             with Naming(path):
@@ -247,7 +246,7 @@ class Client:
             permissions = _without_umask(0o666) if flags & os.O_CREAT else 0
             opened = self._link.connection().open(found, flags, permissions)
         raw_mode = mode if "b" in mode else mode.replace("t", "") + "b"
-        raw = File(os.fspath(path), raw_mode, opened, self._link.connection)
+        raw = File(os.fspath(path), raw_mode, opened, self._link.connection_for_file)
         if buffering == 0:
             return raw
         binary: Any = buffered(raw, buffering)

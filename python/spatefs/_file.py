@@ -1,5 +1,6 @@
 """An open file, and the standard buffered and text layers over it."""
 
+import contextlib
 import errno
 import io
 import operator
@@ -235,14 +236,16 @@ class File(io.RawIOBase):
     def close(self) -> None:
         file, self._file = self._file, None
         super().close()
-        if file is None or not self._may_hold_lock or file.is_inherited:
+        if file is None or not self._may_hold_lock or file.is_inherited or sys.is_finalizing():
             return
-        if not isinstance(sys.exception(), KeyboardInterrupt | SystemExit):
+        leaving = isinstance(sys.exception(), KeyboardInterrupt | SystemExit)
+        if not leaving and threading.main_thread().is_alive():
             return file.unlock()
         # A process on its way out must not wait out an outage. Its lease will end the lock.
         unlocking = threading.Thread(target=file.unlock, daemon=True)
-        unlocking.start()
-        unlocking.join(PARTING_UNLOCK_S)
+        with contextlib.suppress(RuntimeError):  # From 3.12 on, none starts in `atexit`.
+            unlocking.start()
+            unlocking.join(PARTING_UNLOCK_S)
 
 
 def buffered(raw: File, size: int) -> io.BufferedIOBase:

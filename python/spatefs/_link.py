@@ -63,6 +63,10 @@ class Link:
             connection = self._connection or connection
         return connection
 
+    def connection_for_file(self) -> _native.Connection:
+        """For one that a forked child has inherited, which may have outlived its client."""
+        return self.settings.connect() if self._closed else self.connection()
+
     def close(self) -> None:
         self._closed = True
         self._connection = None

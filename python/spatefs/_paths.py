@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
@@ -40,6 +41,12 @@ def parse_url(url: str) -> Place:
     elif rest.startswith("/") and not rest.startswith("//"):  # As pathlib leaves it.
         return Place("", rest)
     raise ValueError(f"{url!r}: write spate:///dir/file, or spate://HOST:PORT/dir/file as a str")
+
+
+def as_prefix(folder: AnyPath) -> str:
+    """What goes before the name of an entry to make its path, in the same form as `folder`."""
+    prefix = posixpath.join(os.fsdecode(folder), "")
+    return prefix + "/" * (prefix == f"{SCHEME}//")
 
 
 def _working_directory() -> str:

@@ -84,6 +84,16 @@ def test_a_child_keeps_a_file_that_has_lost_its_name(shared_client, folder):
         wait_until(lambda: file.read_at(0) == b"from the child")
 
 
+def test_a_child_keeps_a_file_whose_client_is_closed(shared_cluster, folder):
+    with spatefs.Client() as client:
+        file = client.open(f"{folder.url}/f", "wb", 0)
+    with file:
+        child = FORK.Process(target=file.write_at, args=[0, b"from the child"])
+        child.start()
+        child.join()
+    assert (folder.mounted / "f").read_bytes() == b"from the child"
+
+
 def test_forking_is_safe_while_other_threads_are_in_calls(shared_client, folder):
     path, data = f"{folder.url}/f", noise(100_000)
     shared_client.write_bytes(path, data)
@@ -188,6 +198,13 @@ def test_ctrl_c_ends_any_call_and_the_process_during_an_outage(cluster, client):
     assert output == "interrupted\n" * 5
     assert errors.endswith("KeyboardInterrupt\n")
     assert process.returncode == -signal.SIGINT
+
+
+@pytest.mark.parametrize("code", ["weakref.finalize(client, file.close)", "pass"])
+def test_a_lock_does_not_hold_up_an_exit_during_an_outage(cluster, client, code):
+    client.write_bytes("/f", b"x")
+    with program(code) as process, stalled(cluster):
+        assert process.communicate("\n", timeout=20) == ("", "")
 
 
 def test_an_interrupted_read_keeps_its_memory_until_it_has_landed(cluster, client):
