@@ -6,6 +6,9 @@ import inspect
 import itertools
 import os
 import pickle
+import subprocess
+import sys
+import textwrap
 import threading
 
 import pytest
@@ -70,6 +73,27 @@ def test_an_asynchronous_save_ignores_later_changes(folder):
             value.untyped_storage().fill_(0)
     finish()
     assert bits(load(blank(state), folder.url)) == expected
+
+
+def test_saves_finish_while_the_program_exits(folder):
+    code = f"""
+        import atexit, concurrent.futures.thread, time, torch
+        import torch.distributed.checkpoint as dcp
+        from spatefs.torch import CheckpointWriter
+
+        class Late(dcp.DefaultSavePlanner):
+            def resolve_data(self, item):
+                # The main thread counts as alive until it has joined this one.
+                while not concurrent.futures.thread._shutdown:
+                    time.sleep(0.01)
+                return super().resolve_data(item)
+
+        state = dict(step=1, weights=torch.full([1000], 1))
+        atexit.register(dcp.save, state, storage_writer=CheckpointWriter("{folder.url}/hook"))
+        dcp.async_save(state, storage_writer=CheckpointWriter("{folder.url}/async"), planner=Late())
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True)
+    assert [step_in(f"{folder.url}/{name}") for name in ("async", "hook")] == [1, 1]
 
 
 def test_a_save_replaces_a_checkpoint_only_at_its_end(folder):
@@ -159,8 +183,9 @@ def test_nothing_but_a_checkpoint_is_replaced(folder):
     (folder.mounted / "link").symlink_to("real")
     before = describe_tree(folder.mounted)
     for name in ("notes", "extras", "part", "ide", "file", "link"):
-        with fails_with("will not replace", f"{folder.path}/{name}"):
-            save_step(2, f"{folder.url}/{name}")
+        for parent in (folder.url, folder.mounted):
+            with fails_with("will not replace", f"{folder.path}/{name}"):
+                save_step(2, f"{parent}/{name}")
     with fails_with("a name of its own"):
         save_step(2, "spate:///")
     assert describe_tree(folder.mounted) == before
@@ -221,9 +246,35 @@ def test_the_latest_goes_by_number_and_between_series_by_time(folder):
     (folder.mounted / "step-11").mkdir()
     (folder.mounted / "step-12").write_text("")
     (folder.mounted / "step-13").symlink_to("step-9")
-    assert latest_checkpoint(folder.mounted) == f"{folder.url}/step-10"
+    assert latest_checkpoint(folder.mounted) == f"{folder.mounted}/step-10"
     save_step(1, f"{folder.url}/final")
     assert latest_checkpoint(folder.url) == f"{folder.url}/final"
+
+
+def test_the_helpers_paths_name_the_cluster_that_they_were_given(folder, scratch, monkeypatch):
+    url = f"spate://{os.environ['SPATE_CLUSTER']}{folder.path}"
+    monkeypatch.delenv("SPATE_CLUSTER")
+    monkeypatch.setenv("XDG_DATA_HOME", str(scratch))
+    save_step(0, f"{url}/step-0")
+    for step, run in enumerate((url, folder.mounted), start=1):
+        save_step(step, f"{run}/step-{step}")
+        assert step_in(latest_checkpoint(run)) == step
+        assert prune_checkpoints(run, 1) == [f"{run}/step-{step - 1}"]
+
+
+def test_pruning_spares_the_checkpoint_just_saved_by_a_run_that_went_back(folder):
+    for step in (100, 200, 1, 2):
+        save_step(step, f"{folder.url}/step-{step}")
+        prune_checkpoints(folder.url, 2)
+    assert set(os.listdir(folder.mounted)) == {"step-2", "step-100", "step-200"}
+
+
+def test_pruning_passes_over_a_sealed_checkpoint(folder, shared_cluster):
+    for step in (1, 2, 3):
+        save_step(step, f"{folder.url}/step-{step}")
+    shared_cluster.run("seal", f"{folder.url}/step-1")
+    assert prune_checkpoints(folder.url, 1) == [f"{folder.url}/step-2"]
+    assert step_in(f"{folder.url}/step-1") == 1
 
 
 def test_pruning_keeps_the_last_of_each_series_and_all_else(folder):

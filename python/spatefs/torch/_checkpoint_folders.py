@@ -1,13 +1,14 @@
 """Finds the latest checkpoint in a folder, and removes old ones."""
 
 import contextlib
+import errno
 import posixpath
 import re
 import stat
 from typing import NamedTuple
 
 from spatefs import Client, locate
-from spatefs._paths import AnyPath
+from spatefs._paths import AnyPath, as_prefix
 from spatefs.torch._checkpoint_workspace import METADATA, sweep
 
 _LISTINGS = 8
@@ -16,37 +17,54 @@ _LISTINGS = 8
 class _Checkpoint(NamedTuple):
     numbers: list[int]
     saved_ns: int
-    path: str
+    name: str
 
 
 def latest_checkpoint(folder: AnyPath, *, client: Client | None = None) -> str | None:
     """The path of the latest checkpoint directly in `folder`, or None if there is none.
 
     Names that differ only in their numbers, such as step-9 and step-10, are a series in the order
-    of those numbers. Of the last of each series, this gives the one that was saved last.
+    of those numbers. Of the last of each series, this gives the one that was saved last. The path
+    starts with `folder` as it was given, and so names the same cluster.
     """
-    client, folder = locate(folder, client)
-    ends = [series[-1] for series in _list_series(client, folder)]
-    return max(ends, key=lambda checkpoint: checkpoint.saved_ns).path if ends else None
+    ends = [series[-1] for series in _list_series(*locate(folder, client))]
+    return as_prefix(folder) + _saved_last(ends).name if ends else None
 
 
 def prune_checkpoints(folder: AnyPath, keep: int, *, client: Client | None = None) -> list[str]:
     """Removes all but the last `keep` checkpoints of each series in `folder`; gives their paths.
 
-    It also removes what killed saves have left there. Saves under way are not harmed.
+    The one of a series that was saved last stays whatever its number, and so do sealed ones. It
+    also removes what killed saves have left there. Saves under way are not harmed.
     """
     if keep < 1:
         raise ValueError(f"keep must be at least 1, not {keep}")
-    client, folder = locate(folder, client, writing=True)
+    client, located = locate(folder, client, writing=True)
     removed = []
-    for series in _list_series(client, folder):
+    for series in _list_series(client, located):
+        # A run that has gone back to an earlier step must not lose each checkpoint as it saves it.
+        newest = _saved_last(series)
         for checkpoint in series[:-keep]:
-            with contextlib.suppress(FileNotFoundError):  # Another rank came first.
-                client.rmtree(checkpoint.path)
-                removed.append(checkpoint.path)
+            if checkpoint is not newest and _remove(client, as_prefix(located) + checkpoint.name):
+                removed.append(as_prefix(folder) + checkpoint.name)
     with contextlib.suppress(FileNotFoundError):
-        sweep(client, folder)
+        sweep(client, located)
     return removed
+
+
+def _saved_last(checkpoints: list[_Checkpoint]) -> _Checkpoint:
+    return max(reversed(checkpoints), key=lambda checkpoint: checkpoint.saved_ns)
+
+
+def _remove(client: Client, path: str) -> bool:
+    try:
+        client.rmtree(path)
+    except OSError as error:
+        # Another rank came first, or it is sealed.
+        if error.errno not in (errno.ENOENT, errno.EPERM):
+            raise
+        return False
+    return True
 
 
 def _list_series(client: Client, folder: str) -> list[list[_Checkpoint]]:
@@ -61,8 +79,7 @@ def _list_series(client: Client, folder: str) -> list[list[_Checkpoint]]:
         if saved_ns is not None:
             parts = re.split("([0-9]+)", name)
             numbers = [int(digits) for digits in parts[1::2]]
-            checkpoint = _Checkpoint(numbers, saved_ns, posixpath.join(folder, name))
-            series.setdefault(tuple(parts[::2]), []).append(checkpoint)
+            series.setdefault(tuple(parts[::2]), []).append(_Checkpoint(numbers, saved_ns, name))
     return [sorted(each) for each in series.values()]
 
 

@@ -1,5 +1,6 @@
 """Keeps a bounded number of bytes in flight, while the calling thread prepares the next ones."""
 
+import contextlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +12,19 @@ _MAX_WINDOW_BYTES = 64 * MIB
 _THREADS = 8
 
 Action = Callable[[], object]
+
+
+def submit(threads: ThreadPoolExecutor, action: Callable[[], None]) -> Future[None]:
+    """Runs it on the calling thread if the pool refuses, as all do once the main thread has ended.
+
+    A program's last save may be an asynchronous one that it does not wait for, or in `atexit`.
+    """
+    with contextlib.suppress(RuntimeError):
+        return threads.submit(action)
+    action()
+    done: Future[None] = Future()
+    done.set_result(None)
+    return done
 
 
 class Pipeline:
@@ -37,7 +51,7 @@ class Pipeline:
         """
         if len(self._steps) == self._depth:
             self._retire()
-        self._steps.append((self._threads.submit(transfer), then))
+        self._steps.append((submit(self._threads, transfer), then))
 
     def drain(self) -> None:
         while self._steps:

@@ -20,8 +20,10 @@ import uuid
 import weakref
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from spatefs import Client, File
+from spatefs.torch._checkpoint_pipeline import submit
 
 METADATA = ".metadata"
 _DATA_SUFFIX = ".distcp"
@@ -73,13 +75,15 @@ class Workspace:
         def gather(name: str) -> None:
             self._client.rename(f"{self._path}/{name}", f"{folder}/{name}")
 
+        threads = ThreadPoolExecutor(_GATHERING_THREADS)
         try:
             self._client.mkdir(folder)
-            with ThreadPoolExecutor(_GATHERING_THREADS) as threads:
-                list(threads.map(gather, files))
+            for gathered in [submit(threads, partial(gather, name)) for name in files]:
+                gathered.result()
             self._client.write_bytes(f"{folder}/{METADATA}", metadata)
             self._put_in_place(folder)
         finally:
+            threads.shutdown(cancel_futures=True)
             # By now it is the checkpoint that was replaced, one that failed, or gone.
             with contextlib.suppress(OSError):
                 self._client.rmtree(folder)

@@ -1,9 +1,11 @@
 """The storage writer for torch.distributed.checkpoint."""
 
+import contextlib
 import io
 import math
 import os
 import pickle
+import posixpath
 import threading
 import uuid
 from typing import Any
@@ -16,7 +18,7 @@ from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
 from torch.futures import Future
 
 from spatefs import Client, locate
-from spatefs._paths import AnyPath
+from spatefs._paths import SCHEME, AnyPath
 from spatefs.torch._checkpoint_output import Output
 from spatefs.torch._checkpoint_pipeline import Pipeline
 from spatefs.torch._checkpoint_planners import lends_tensors
@@ -78,7 +80,7 @@ class CheckpointWriter(StorageWriter, AsyncStager):
                 "CheckpointWriter needs use_collectives=True: otherwise no rank learns when all "
                 "have written, so the checkpoint could not appear atomically"
             )
-        self._save.workspace = Workspace(*locate(self._current_path(), self._client, writing=True))
+        self._save.workspace = Workspace(*_locate_target(self._current_path(), self._client))
         self._save.path = None
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
@@ -126,6 +128,15 @@ def is_location(path: AnyPath) -> bool:
     except (OSError, ValueError):
         return False
     return True
+
+
+def _locate_target(path: AnyPath, client: Client | None) -> tuple[Client, str]:
+    """As locate(), but a symlink under a mount stands for itself, and not for what it leads to."""
+    client, target = locate(path, client, writing=True)
+    with contextlib.suppress(ValueError):  # It is a relative symlink that leads into the mount.
+        if (place := client._place(path, follow=False)).mount:
+            target = f"{SCHEME}//{posixpath.normpath(place.path)}"
+    return client, target
 
 
 def _size_bytes(item: WriteItem) -> int:
