@@ -1,16 +1,18 @@
 """The fsspec protocol spate://, which fsspec finds by its entry point."""
 
-import contextlib
 import datetime
+import errno
 import os
 import posixpath
 import shutil
 import stat
 from collections.abc import Sequence
+from glob import has_magic
+from pathlib import PurePosixPath
 from typing import IO, Any
 
 from fsspec import AbstractFileSystem
-from fsspec.utils import stringify_path
+from fsspec.utils import other_paths, stringify_path
 
 from ._client import Request, shared_client
 from ._errors import Naming
@@ -37,6 +39,12 @@ def _describe(name: str, status: os.stat_result, is_link: bool) -> dict[str, Any
         "islink": is_link,
         **{key: getattr(status, f"st_{key}") for key in ("mode", "uid", "gid", "ino", "mtime")},
     }
+
+
+def _raise_unless_out_of_reach(error: OSError) -> None:
+    """Lets pass what a local disk would also say of a path that leads nowhere."""
+    if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES):
+        raise error
 
 
 class SpateFileSystem(AbstractFileSystem):  # type: ignore[misc]
@@ -90,8 +98,10 @@ class SpateFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _describe_target(self, name: str, status: os.stat_result) -> dict[str, Any]:
         is_link = stat.S_ISLNK(status.st_mode)
         if is_link:
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            try:
                 status = self._client.stat(self._url(name))
+            except OSError as error:
+                _raise_unless_out_of_reach(error)
         return _describe(name, status, is_link)
 
     # fsspec's own take any error, such as an outage, for a file that is not there.
@@ -133,6 +143,18 @@ class SpateFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 entry["type"] = "other"
         return described
 
+    def walk(
+        self,
+        path: Any,
+        maxdepth: int | None = None,
+        topdown: bool = True,
+        on_error: Any = "omit",
+        **options: Any,
+    ) -> Any:
+        """Raises in an outage. Otherwise find(), glob() and copies would leave out folders."""
+        on_error = _raise_unless_out_of_reach if on_error == "omit" else on_error
+        return super().walk(path, maxdepth, topdown, on_error, **options)
+
     def mkdir(self, path: Any, create_parents: bool = True, **options: Any) -> None:
         (self._client.makedirs if create_parents else self._client.mkdir)(self._url(path))
 
@@ -167,14 +189,57 @@ class SpateFileSystem(AbstractFileSystem):  # type: ignore[misc]
         maxdepth: int | None = None,
         **options: Any,
     ) -> None:
-        """A rename, where that means the same as fsspec's copy and removal."""
-        if not isinstance(path1, list) and not isinstance(path2, list) and maxdepth is None:
-            into = stringify_path(path2).endswith("/") or self.isdir(path2)
-            if not into and self.exists(path1):
-                self.makedirs(self._parent(self._strip_protocol(path2)), exist_ok=True)
-                self._client.rename(self._url(path1), self._url(path2))
+        """By renames. fsspec's own copies, and then removes even what it did not copy."""
+        if maxdepth is not None and maxdepth < 1:
+            raise ValueError("maxdepth must be at least 1")
+        if isinstance(path1, list) and isinstance(path2, list):
+            sources, targets = self._strip_protocol(path1), path2
+        elif isinstance(path1, list):
+            sources = self.expand_path(path1)
+            targets = other_paths(sources, self._strip_protocol(path2), flatten=True)
+        elif has_magic(source := self._strip_protocol(path1)) and not self.exists(source):
+            sources = self.expand_path(source, maxdepth=maxdepth)
+            sources = [each for each in sources if recursive or not self.isdir(each)]
+            if not sources:
                 return
-        super().mv(path1, path2, recursive=recursive, maxdepth=maxdepth, **options)
+            targets = other_paths(sources, self._strip_protocol(path2), exists=len(sources) == 1)
+            maxdepth = maxdepth and maxdepth - 1
+        else:
+            into = stringify_path(path2).endswith("/") or self.isdir(path2)
+            contents = stringify_path(path1).endswith("/") and self.isdir(source)
+            name = posixpath.basename(source) if into and not contents else ""
+            sources, targets = [source], [posixpath.join(self._strip_protocol(path2), name)]
+        moved: set[PurePosixPath] = set()
+        for source, target in list(zip(sources, self._strip_protocol(targets), strict=True)):
+            if moved.isdisjoint(PurePosixPath(source).parents):
+                self._move(source, target, maxdepth)
+                moved.add(PurePosixPath(source))
+
+    def _move(self, source: str, target: str, depth: int | None) -> None:
+        """A folder is merged with one that is there. `depth` limits the levels taken from it."""
+        status = self._client.stat(self._url(source), follow_symlinks=False)
+        is_folder = stat.S_ISDIR(status.st_mode)
+        if is_folder and depth == 0:
+            return
+        merges = is_folder and self.isdir(target)
+        if merges and self.info(target)["ino"] == status.st_ino:
+            return
+        self.makedirs(self._parent(target), exist_ok=True)
+        if not is_folder or not (merges or depth):
+            try:
+                return self._client.rename(self._url(source), self._url(target))
+            except OSError as error:
+                if error.errno != errno.EXDEV:  # The two are under different quotas.
+                    raise
+        if not is_folder:
+            self.cp_file(source, target)
+            return self.rm_file(source)
+        names = self._client.listdir(self._url(source))
+        self.makedirs(target, exist_ok=True)
+        for name in names:
+            self._move(f"{source}/{name}", posixpath.join(target, name), depth and depth - 1)
+        if not (depth and self.ls(source)):
+            self.rmdir(source)
 
     def cp_file(self, path1: Any, path2: Any, **options: Any) -> None:
         source = self.info(path1)

@@ -1,5 +1,6 @@
 """The fsspec protocol: fsspec's own suite, batches, and the libraries that build on it."""
 
+import errno
 import os
 import pickle
 
@@ -10,6 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from fsspec.tests import abstract
+
+import spatefs
 
 
 class Fixtures(abstract.AbstractFixtures):
@@ -83,6 +86,71 @@ def test_moving_renames_and_removal_does_not_follow_symlinks(fs, folder):
     (folder.mounted / "links/link").symlink_to("../new")
     fs.rm(f"{folder.url}/links", recursive=True)
     assert fs.cat(folder.url, recursive=True) == {f"{folder.path}/new/f": b"kept"}
+
+
+def contents(fs, folder):
+    found = fs.cat(folder.path, recursive=True)
+    return {path.removeprefix(f"{folder.path}/"): data.decode() for path, data in found.items()}
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "options", "places"),
+    [
+        ("a", "b", {}, "b/a/x b/a/s/y b/s/z"),
+        ("a/", "b", {}, "b/x b/s/y b/s/z"),
+        ("a/", "a", {}, "a/x a/s/y b/s/z"),
+        ("a/x", "new/", {}, "new/x a/s/y b/s/z"),
+        ("a/*", "b", {}, "b/x b/s/y b/s/z"),
+        ("a/*", "b", {"recursive": False}, "b/x a/s/y b/s/z"),
+        ("a/**", "new", {}, "new/x new/s/y b/s/z"),
+        ("*/s/?", "new", {}, "a/x new/a/s/y new/b/s/z"),
+        ("a", "new", {"maxdepth": 1}, "new/x a/s/y b/s/z"),
+        (["a/x", "b/s/z"], "new", {}, "new/x a/s/y new/z"),
+        (["a/x", "b/s"], ["1", "2"], {}, "1 a/s/y 2/z"),
+    ],
+)
+def test_moving_loses_nothing(fs, folder, source, target, options, places):
+    def full(path):
+        return list(map(full, path)) if isinstance(path, list) else f"{folder.url}/{path}"
+
+    fs.pipe({full(path): path[-1].encode() for path in ("a/x", "a/s/y", "b/s/z")})
+    fs.mv(full(source), full(target), **{"recursive": True} | options)
+    assert contents(fs, folder) == dict(zip(places.split(), "xyz", strict=True))
+
+
+@pytest.mark.parametrize("source", ["a", "a/", "a/*"])
+def test_a_folder_is_not_moved_into_itself(fs, folder, source):
+    fs.pipe({f"{folder.url}/a/x": b"x", f"{folder.url}/a/s/y": b"y"})
+    with pytest.raises(OSError, match="into itself"):
+        fs.mv(f"{folder.url}/{source}", f"{folder.url}/a/s", recursive=True)
+    assert sorted(contents(fs, folder).values()) == ["x", "y"]
+
+
+def test_a_folder_is_moved_between_quotas(fs, folder, shared_cluster):
+    fs.pipe({f"{folder.url}/a/s/x": b"x", f"{folder.url}/b/y": b"y"})
+    os.link(folder.mounted / "a/s/x", folder.mounted / "x")
+    shared_cluster.run("quota", f"{folder.url}/b", "--bytes", "1G")
+    fs.mv(f"{folder.url}/a", f"{folder.url}/b/new", recursive=True)
+    assert contents(fs, folder) == {"b/new/s/x": "x", "b/y": "y", "x": "x"}
+    assert not fs.exists(f"{folder.url}/a")
+
+
+def test_a_listing_never_leaves_out_a_folder_in_silence(fs, folder, monkeypatch):
+    fs.pipe({f"{folder.url}/a/x": b"x", f"{folder.url}/b/x": b"x"})
+    (folder.mounted / "b/loop").symlink_to("loop")
+    assert fs.glob(f"{folder.url}/*/x") == [f"{folder.path}/{name}/x" for name in "ab"]
+    assert fs.find(f"{folder.url}/absent") == []
+    scandir = spatefs.Client.scandir
+
+    def cut_off(client, path):
+        if path.endswith("/b"):
+            raise OSError(errno.EIO, "cut off")
+        return scandir(client, path)
+
+    monkeypatch.setattr(spatefs.Client, "scandir", cut_off)
+    for call, path in ((fs.find, folder.url), (fs.glob, f"{folder.url}/*/x")):
+        with pytest.raises(OSError, match="cut off"):
+            call(path)
 
 
 def test_a_url_may_name_its_cluster(fs, folder, monkeypatch):
