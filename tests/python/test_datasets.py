@@ -73,6 +73,24 @@ def test_samples_are_indexed_as_in_a_list(folder, make):
         dataset[1.0]
 
 
+def test_a_loader_heeds_whichever_method_a_subclass_overrides(folder):
+    class One(FolderDataset):
+        def __getitem__(self, index):
+            return super().__getitem__(index) + b"!"
+
+    class Many(FolderDataset):
+        def __getitems__(self, indices):
+            return [sample + b"!" for sample in super().__getitems__(indices)]
+
+    class Both(One, Many):
+        pass
+
+    write_files(folder.mounted, {"a": b"a", "b": b"b"})
+    for kind in (One, Many, Both):
+        dataset = kind(folder.url)
+        assert epoch(DataLoader(dataset, batch_size=2)) == list(dataset) == [b"a!", b"b!"]
+
+
 @each_kind
 def test_a_minibatch_of_a_subset_is_one_batched_read(folder, make, monkeypatch):
     dataset = Subset(make(folder), range(23, 3, -2))

@@ -28,11 +28,19 @@ class BatchDataset(Dataset[Any], ABC):
         return self._part_starts[-1]
 
     def __getitem__(self, index: SupportsIndex) -> Any:
+        if self._overrides("__getitem__"):
+            return self._read([self._place(index)])[0]
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
         """The samples, in one batched read. DataLoader and Subset call this by themselves."""
+        # DataLoader would otherwise pass over the subclass's method in silence.
+        if self._overrides("__getitem__") and not self._overrides("__getitems__"):
+            return [self[index] for index in indices]
         return self._read([self._place(index) for index in indices])
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(BatchDataset, method)
 
     @abstractmethod
     def _read(self, places: list[tuple[int, int]]) -> list[Any]:
