@@ -10,6 +10,7 @@ import hashlib
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -85,7 +86,7 @@ def resume(model: nn.Module, optimizer: torch.optim.Optimizer, checkpoints: str)
     if latest is None:
         return 0
     state = state_of(model, optimizer, 0)
-    load(state, storage_reader=CheckpointReader(latest), no_dist=True)
+    load(state, storage_reader=CheckpointReader(latest))
     set_state_dict(
         model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
     )
@@ -109,7 +110,7 @@ def train(data: str, checkpoints: str, options: argparse.Namespace) -> nn.Module
         optimizer.step()
         if step % options.save_every == 0 or step == options.steps:
             writer = CheckpointWriter(f"{checkpoints}/step-{step}")
-            save(state_of(model, optimizer, step), storage_writer=writer, no_dist=True)
+            save(state_of(model, optimizer, step), storage_writer=writer)
             prune_checkpoints(checkpoints, keep=2)
             print(f"step {step}: loss {loss.item():.4f}, saved", flush=True)
     return model
@@ -125,6 +126,7 @@ def main() -> None:
     if options.steps < 1 or options.save_every < 1 or options.workers < 0:
         parser.error("--steps and --save-every must be at least 1, and --workers at least 0")
 
+    warnings.filterwarnings("ignore", "torch.distributed is")  # One process is what we mean.
     client, _ = spatefs.locate(options.folder)
     data = f"{options.folder}/data"
     if not client.exists(data):
