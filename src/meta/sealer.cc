@@ -15,6 +15,7 @@ constexpr size_t directories_per_step = 256;
 // So that the storage nodes have work while the store reads and commits.
 constexpr size_t fence_batches_at_once = 4;
 constexpr size_t revocations_per_step = 16;
+constexpr size_t max_obstacle_bytes = 8 * kib;
 
 // Waiting will not get the walk past these.
 bool is_obstacle(const Error& error) {
@@ -71,7 +72,8 @@ class FreezeBatch {
   size_t room_;
 };
 
-Result<> block_seal(kv::Store& store, SealId id, const Error& obstacle) {
+Result<> block_seal(kv::Store& store, SealId id, Error obstacle) {
+  keep_end(obstacle.message, max_obstacle_bytes);
   return kv::run_transaction(store, [&](kv::Transaction& transaction) -> Result<> {
     std::optional<Seal> seal = SPATE_TRY(read_seal(transaction, id));
     if (!seal) return {};

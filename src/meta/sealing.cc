@@ -10,6 +10,9 @@
 namespace spate::meta {
 namespace {
 
+// For all the paths and obstacles of a reply, which is stored as the request's outcome.
+constexpr size_t max_status_text_bytes = 64 * kib;
+
 struct LiveSeal {
   SealId id;
   Seal record;
@@ -40,11 +43,18 @@ Result<wire::SealState> state_of(Inodes& inodes, const LiveSeal& seal, const Ino
   return SPATE_TRY(is_frozen(inodes.transaction(), seal.id)) ? frozen : freezing;
 }
 
-Result<wire::SealStatusT> status_of(Inodes& inodes, LiveSeal seal) {
+// An empty one if it is damaged or lost, which must not keep the tree from being unsealed.
+Result<Inode> manifest_to_show(Inodes& inodes, SealId id) {
+  Result<std::optional<Inode>> manifest = inodes.find(manifest_of(id));
+  if (!manifest && is_damage(manifest.error())) return Inode{};
+  return SPATE_TRY(std::move(manifest)).value_or(Inode{});
+}
+
+Result<wire::SealStatusT> status_of(Inodes& inodes, LiveSeal seal, size_t text_bytes) {
   const auto counter = [&](const std::string& key) {
     return read_counter(inodes.transaction(), key, kv::Read::snapshot);
   };
-  const Inode manifest = SPATE_TRY(inodes.load(manifest_of(seal.id)));
+  const Inode manifest = SPATE_TRY(manifest_to_show(inodes, seal.id));
   wire::SealStatusT status;
   status.seal = seal.id;
   status.top = seal.record.top;
@@ -56,6 +66,8 @@ Result<wire::SealStatusT> status_of(Inodes& inodes, LiveSeal seal) {
   status.manifest_bytes = manifest.length;
   status.manifest_epoch = manifest.epoch;
   status.obstacle = std::move(seal.record.obstacle);
+  keep_end(status.path, text_bytes / 2);
+  if (status.obstacle) keep_end(status.obstacle->message, text_bytes / 2);
   return status;
 }
 
@@ -164,7 +176,8 @@ Result<wire::SealReplyT> run(Context& context, const wire::SealRequestT& request
   wire::SealReplyT reply;
   std::vector<LiveSeal> seals = SPATE_TRY(seals_over(inodes, inode));
   for (LiveSeal& seal : seals) {
-    wire::SealStatusT status = SPATE_TRY(status_of(inodes, std::move(seal)));
+    wire::SealStatusT status =
+        SPATE_TRY(status_of(inodes, std::move(seal), max_status_text_bytes / seals.size()));
     reply.seals.push_back(std::make_unique<wire::SealStatusT>(std::move(status)));
   }
   return reply;

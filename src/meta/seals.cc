@@ -68,6 +68,11 @@ void add_seal(Inodes& inodes, Inode& inode, SealId seal) {
   inode.seals.push_back(raw(seal));
 }
 
+void keep_end(std::string& text, size_t max_bytes) {
+  constexpr std::string_view gap = "...";
+  if (text.size() > max_bytes) text.replace(0, text.size() - max_bytes + gap.size(), gap);
+}
+
 void end_seal(kv::Transaction& transaction, SealId id) {
   for (const std::string& key :
        {keys::seal(id), keys::seal_inodes(id), keys::seal_unfenced(id), keys::revocation(id)}) {

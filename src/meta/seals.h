@@ -58,6 +58,10 @@ class Freezing {
 // Tags the inode, and begins the cut that shuts out a file's writers. The caller saves it.
 void add_seal(Inodes& inodes, Inode& inode, SealId seal);
 
+// Cuts off the start of a text that begins with a path. A tree may lie at any depth, but a seal's
+// record and a reply about it must each fit a stored value.
+void keep_end(std::string& text, size_t max_bytes);
+
 // Voids the seal's tags, and leaves its manifest to be reclaimed. Its queues drain by themselves.
 void end_seal(kv::Transaction& transaction, SealId id);
 

@@ -207,6 +207,66 @@ TEST_F(Sealing, AUserCannotFreezeWhatTheyCouldNotWrite) {
   EXPECT_TRUE(fails_with(act("data/set", SealAction::revoke), EPERM, "owner"));
 }
 
+class DeepSealing : public SealTest {
+ protected:
+  // Moves what an entry of the root holds down a path that no stored value has room for.
+  void bury(const std::string& name) {
+    for (size_t bytes = 0; bytes < kv::max_value_bytes; bytes += wire::max_name_bytes) {
+      must(mkdir("above"));
+      must(rename(name, "above/" + std::string(wire::max_name_bytes, 'x')));
+      must(rename("above", name));
+    }
+  }
+};
+
+TEST_F(DeepSealing, ATreeCanBeUnsealedAtAnyDepth) {
+  const std::array tops{"data/set/sub", "data/set"};
+  std::vector<wire::SealStatusT> seals;
+  for (const char* top : tops) {
+    seal(top);
+    seals.push_back(status(top));
+  }
+  bury("data");
+  for (const wire::SealStatusT& sealed : seals) {
+    auto request = request_for<wire::SealRequestT>("");
+    request.at = sealed.top;
+    request.action = SealAction::revoke;
+    request.seal = sealed.seal;
+    const wire::SealReplyT reply = must(file_system.serve(request));
+    EXPECT_THAT(reply.seals.back()->path, ::testing::EndsWith("xx/set"));
+  }
+  run_sealer();
+  EXPECT_EQ(count_keys("ms"), 0);
+}
+
+TEST_F(DeepSealing, AnObstacleIsNamedAtAnyDepth) {
+  must(change("", [](auto& request) { request.mode = 0777; }));
+  must(change("data", [](auto& request) { request.uid = 1; }));
+  caller = {.uid = 1, .gid = 1};
+  bury("data");
+  must(act("data", SealAction::begin));
+  run_sealer();
+  ASSERT_EQ(status("data").state, SealState::blocked);
+  EXPECT_THAT(status("data").obstacle->message, ::testing::HasSubstr("xx/set: it belongs to"));
+}
+
+TEST_F(Sealing, ATreeCanBeUnsealedWhenItsManifestsInodeIsDamagedOrLost) {
+  for (const bool is_lost : {false, true}) {
+    const std::string key = keys::inode(manifest_of(seal("data/set")));
+    const std::string sound = *must(must(store.begin())->get(key, kv::Read::snapshot));
+    const auto store_inode = [&](const std::optional<std::string>& value) {
+      const auto transaction = must(store.begin());
+      value ? transaction->set(key, *value) : transaction->clear(key);
+      must(transaction->commit());
+    };
+    store_inode(is_lost ? std::nullopt : std::optional<std::string>("damage"));
+    EXPECT_EQ(status("data/set").manifest_bytes, 0);
+    unseal("data/set");
+    EXPECT_TRUE(truncate("data/set/a", 10));
+    store_inode(sound);
+  }
+}
+
 TEST_F(Sealing, RemovingAnAncestorLeavesTheTreeAndItsOtherNames) {
   must(create("data/junk"));
   must(link("data/set/a", "data/alias"));
