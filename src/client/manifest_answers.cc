@@ -43,8 +43,6 @@ Result<WalkEnd> walk_path(const wire::Manifest& manifest, const ManifestQuestion
   std::string_view path = question.location.path;
   if (path.size() > wire::max_path_bytes || path.contains('\0')) return WalkEnd();
   path.remove_prefix(question.known_bytes);
-  // The last of the known names may be a symlink.
-  if (path.empty() && question.known_bytes > 0 && !follow) return WalkEnd();
 
   WalkEnd current{SPATE_TRY(manifest.find(question.from))};
   std::string expanded;  // Holds `path` once a symlink has been spliced into it.

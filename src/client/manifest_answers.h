@@ -16,7 +16,7 @@ using ManifestAnswer = std::optional<Result<T>>;
 struct ManifestQuestion {
   const wire::CallerT& caller;
   const Location& location;
-  // The first `known_bytes` of the path are known to lead to `from`.
+  // The first `known_bytes` of the path are known to lead to `from`, with every symlink followed.
   InodeId from;
   size_t known_bytes = 0;
 };

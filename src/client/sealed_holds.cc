@@ -38,9 +38,15 @@ SealHolds::Plan SealHolds::plan(const Call& call, Duration now) {
   Duration confirmed_at = Duration::max();
   if (!is_held(plan.seal) || call.location.path.starts_with('/')) {
     const auto [route, known_bytes] = routes_.match(call.caller, call.location);
-    if (route == nullptr) return plan_without_tree(call, now);
-    plan = {.seal = route->seal, .from = route->entry, .known_bytes = known_bytes};
-    confirmed_at = route->confirmed_at;
+    if (route == nullptr) {
+      plan = plan_without_route(call, now);
+      if (plan.seal == SealId::none) return plan;
+    } else if (!call.follow && known_bytes > 0 && known_bytes == call.location.path.size()) {
+      return {};  // The last of the route's names may be a symlink.
+    } else {
+      plan = {.seal = route->seal, .from = route->entry, .known_bytes = known_bytes};
+      confirmed_at = route->confirmed_at;
+    }
   }
   Hold& hold = holds_.at(plan.seal);
   hold.used_at = now;
@@ -58,12 +64,19 @@ SealHolds::Plan SealHolds::plan(const Call& call, Duration now) {
   return now < until ? Plan{.wait_until = until} : Plan();
 }
 
-SealHolds::Plan SealHolds::plan_without_tree(const Call& call, Duration now) const {
+SealHolds::Plan SealHolds::plan_without_route(const Call& call, Duration now) const {
   for (const auto& [key, find] : finds_) {
     const Duration until = std::min(call.began_at, find.sent_at) + patience_;
     const bool may_help = start_of(find.location) == start_of(call.location) ||
                           names_seal(find.seals, call.location.seal);
     if (find.is_under_way && may_help && now < until) return {.wait_until = until};
+  }
+  if (call.location.seal == SealId::none || call.location.path.starts_with('/')) return {};
+  // Of nested trees only the outermost is taken up. A manifest that lacks `at` gives no answer.
+  for (const auto& [seal, hold] : holds_) {
+    if (!hold.rest_until && hold.found_from.contains(raw(call.location.seal))) {
+      return {.seal = seal, .from = call.location.at};
+    }
   }
   return {};
 }
@@ -114,7 +127,9 @@ void SealHolds::end_find(std::span<const uint64_t> seals, const wire::FindSealRe
     wish_to_renew(now);
     gained = true;
   }
-  if (is_held(reply.seal)) {
+  if (Hold* hold = in_use(reply.seal)) {
+    if (hold->found_from.size() >= max_trees) hold->found_from.clear();
+    hold->found_from.insert(seals.begin(), seals.end());
     gained |= routes_.learn(find.caller, find.location, reply, find.sent_at, now);
   }
   if (gained) {

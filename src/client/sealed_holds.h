@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 
 #include "base/result.h"
@@ -27,6 +28,8 @@ class SealHolds {
     Duration began_at;
     // As Session::paths_changed_at(), when the call began.
     Duration paths_changed_at{};
+    // Whether a symlink in the last position is followed.
+    bool follow = true;
   };
 
   // With a seal: answer from its manifest. Otherwise plan again after any reply or at `wait_until`,
@@ -71,6 +74,8 @@ class SealHolds {
     bool is_listed = false;
     // Set once it is out of use: until then it is not taken up again.
     std::optional<Duration> rest_until;
+    // The seals of inodes that led to this tree, and so of trees that may lie inside it.
+    std::set<uint64_t> found_from;
   };
 
   // The latest FindSeal for inodes that have a certain first seal.
@@ -85,7 +90,7 @@ class SealHolds {
   };
 
   Hold* in_use(SealId seal);
-  Plan plan_without_tree(const Call& call, Duration now) const;
+  Plan plan_without_route(const Call& call, Duration now) const;
   void wish_to_renew(Duration now);
 
   const Duration patience_;

@@ -31,10 +31,11 @@ struct SealedTrees::Parts final : SealHolder {
 
   // `ask` takes a SealedTree, its Manifest and a ManifestQuestion.
   template <class T, class Ask>
-  ManifestAnswer<T> answer(const wire::CallerT& caller, const Location& location, Ask ask) {
+  ManifestAnswer<T> answer(const wire::CallerT& caller, const Location& location, bool follow,
+                           Ask ask) {
     if (is_idle) return std::nullopt;
     std::unique_lock lock(mutex);
-    const SealHolds::Plan plan = wait_for_plan(caller, location, lock);
+    const SealHolds::Plan plan = wait_for_plan(caller, location, follow, lock);
     if (plan.seal == SealId::none) return std::nullopt;
     const std::shared_ptr<SealedTree> tree = trees.at(plan.seal);
     lock.unlock();
@@ -52,10 +53,10 @@ struct SealedTrees::Parts final : SealHolder {
     return *std::move(answer);
   }
 
-  SealHolds::Plan wait_for_plan(const wire::CallerT& caller, const Location& location,
+  SealHolds::Plan wait_for_plan(const wire::CallerT& caller, const Location& location, bool follow,
                                 std::unique_lock<std::mutex>& lock) {
     const Duration paths_changed_at = context.session.paths_changed_at();
-    const SealHolds::Call call{caller, location, Session::uptime(), paths_changed_at};
+    const SealHolds::Call call{caller, location, Session::uptime(), paths_changed_at, follow};
     for (Duration now = call.began_at;; now = Session::uptime()) {
       const SealHolds::Plan plan = holds.plan(call, now);
       if (holds.take_wish_to_renew()) context.session.renew_soon();
@@ -170,7 +171,7 @@ SealedTrees::~SealedTrees() = default;
 
 std::optional<Result<wire::InodeT>> SealedTrees::stat(const wire::CallerT& caller,
                                                       const Location& location, bool follow) {
-  return parts_->answer<wire::InodeT>(caller, location,
+  return parts_->answer<wire::InodeT>(caller, location, follow,
                                       [&](SealedTree&, const auto& manifest, const auto& question) {
                                         return stat_in(manifest, question, follow);
                                       });
@@ -180,7 +181,7 @@ std::optional<Result<wire::OpenReplyT>> SealedTrees::open(const wire::CallerT& c
                                                           const Location& location) {
   using Answer = ManifestAnswer<wire::OpenReplyT>;
   return parts_->answer<wire::OpenReplyT>(
-      caller, location,
+      caller, location, /*follow=*/true,
       [](SealedTree& tree, const auto& manifest, const auto& question) -> Result<Answer> {
         ManifestAnswer<wire::InodeT> file = SPATE_TRY(open_in(manifest, question));
         if (!file) return Answer();
@@ -197,7 +198,8 @@ std::optional<Result<wire::ListReplyT>> SealedTrees::list(const wire::CallerT& c
                                                           const std::string& after,
                                                           uint32_t limit) {
   return parts_->answer<wire::ListReplyT>(
-      caller, directory, [&](SealedTree&, const auto& manifest, const auto& question) {
+      caller, directory, /*follow=*/true,
+      [&](SealedTree&, const auto& manifest, const auto& question) {
         return list_in(manifest, question, after, limit);
       });
 }

@@ -213,6 +213,16 @@ def test_a_file_of_several_datasets_is_free_when_all_are_unsealed(cluster, a):
     assert (a / "one/0/0").read_bytes() == b""
 
 
+def test_a_tree_inside_another_is_copied_without_the_servers(cluster, a):
+    contents = make_dataset(a / "outer/inner", folders=10)
+    for top in ("outer/inner", "outer"):
+        cluster.run("seal", f"spate:///{top}")
+    before = cluster.status()["counters"]["meta_requests"]
+    cluster.run("cp", "-r", "spate:///outer/inner", cluster.folder / "copy")
+    assert cluster.status()["counters"]["meta_requests"] - before <= 5
+    assert describe_tree(cluster.folder / "copy") == contents
+
+
 def test_unsealing_waits_out_the_lease_of_a_stopped_client(cluster, a):
     make_dataset(a / "set")
     cluster.run("seal", "spate:///set")

@@ -96,6 +96,33 @@ TEST_F(SealHoldsTest, ARouteServesWholeNamesAndItsOwnCaller) {
   EXPECT_TRUE(notice(by_path));
 }
 
+TEST_F(SealHoldsTest, ACallThatARouteCannotAnswerWaitsForNoRenewal) {
+  take_up();
+  now += 5s;
+  const auto plan_lstat = [&](const Location& location) {
+    return holds.plan({caller, location, now, paths_changed_at, /*follow=*/false}, now);
+  };
+  const SealHolds::Plan of_top = plan_lstat({.path = "/data/set"});
+  EXPECT_TRUE(of_top.seal == SealId::none && !of_top.wait_until);
+  EXPECT_FALSE(holds.take_wish_to_renew());
+  EXPECT_TRUE(plan_lstat({.path = "/data/set/"}).wait_until);
+}
+
+TEST_F(SealHoldsTest, AnOuterTreeAnswersForTheInnerOneThatLedToIt) {
+  const Seals nested{8, raw(seal)};
+  const Location inner{.at = InodeId{51}, .path = "y", .seal = SealId{8}};
+  ASSERT_TRUE(holds.begin_find(caller, by_path, nested, now));
+  wire::FindSealReplyT reply;
+  reply.seal = seal;
+  holds.end_find(nested, reply, now);
+  renew();
+  EXPECT_TRUE(answers(inner));
+  EXPECT_EQ(plan(inner).from, inner.at);
+  EXPECT_TRUE(asks_servers({.at = InodeId{4}, .path = "y", .seal = SealId{7}}));
+  renew(seals);
+  EXPECT_TRUE(asks_servers(inner));
+}
+
 TEST_F(SealHoldsTest, ARevokedSealIsListedUntilItsLoansRunOut) {
   take_up();
   EXPECT_EQ(holds.lend(seal, 1h, now), SealHolds::max_loan);
