@@ -231,7 +231,8 @@ Result<wire::InodeT> Client::set_layout(const wire::CallerT& caller, Location lo
   auto request = request_for<wire::SetLayoutRequestT>(caller, std::move(location));
   if (change.replicas != 0) {
     // A table is there for good, so none is made for a request that would be refused anyway.
-    SPATE_TRY(parts_->session.change(request));
+    const wire::InodeReplyT unchanged = SPATE_TRY(parts_->session.change(request));
+    if (!unchanged.inode->seals.empty()) return fail(EPERM, "the directory is sealed");
     const wire::TableRequestT table{.replicas = change.replicas};
     request.chain_table =
         SPATE_TRY(parts_->session.call_and_wait(table, io::Lane::control)).chain_table;

@@ -223,6 +223,14 @@ def test_a_tree_inside_another_is_copied_without_the_servers(cluster, a):
     assert describe_tree(cluster.folder / "copy") == contents
 
 
+def test_a_refused_layout_makes_no_chains(cluster, a):
+    make_dataset(a / "set")
+    cluster.run("seal", "spate:///set")
+    before = cluster.status()["chains"]
+    assert "is sealed" in cluster.error_of("layout", "spate:///set", "--replicas=2")
+    assert cluster.status()["chains"] == before
+
+
 def test_unsealing_waits_out_the_lease_of_a_stopped_client(cluster, a):
     make_dataset(a / "set")
     cluster.run("seal", "spate:///set")
