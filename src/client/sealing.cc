@@ -88,6 +88,10 @@ class SealDriver {
   }
 
   Result<> poll() {
+    // Finding the directory made this client a holder, whose next routine renewal may be far off.
+    if (is_in(wire::SealState::unsealing) && client_.sealed_trees().lend(seal_, 1ns) > 0s) {
+      session_.renew_soon();
+    }
     progress_(*own(), 0);
     std::this_thread::sleep_for(seal_poll_interval);
     return ask(wire::SealAction::show);
