@@ -231,6 +231,15 @@ def test_a_refused_layout_makes_no_chains(cluster, a):
     assert cluster.status()["chains"] == before
 
 
+def test_the_manifests_of_ended_seals_are_reclaimed(cluster, a):
+    make_dataset(a / "set")
+    for _ in range(3):
+        cluster.run("seal", "spate:///set")
+        assert cluster.read("set/0/0") == noise(1000)
+        cluster.run("unseal", "spate:///set")
+    wait_until(lambda: cluster.status()["counters"]["files_reclaimed"] == 3)
+
+
 def test_unsealing_waits_out_the_lease_of_a_stopped_client(cluster, a):
     make_dataset(a / "set")
     cluster.run("seal", "spate:///set")

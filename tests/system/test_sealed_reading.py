@@ -7,6 +7,7 @@ import os
 import random
 import signal
 import stat
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint32, c_uint64, c_void_p, sizeof
 from pathlib import Path
@@ -14,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import sanitizers
-from cluster import BUILD, wait_until
+from cluster import BUILD, overwrite, wait_until
 
 pytestmark = pytest.mark.skipif(
     bool(sanitizers.runtime()), reason="the library needs its sanitizer's runtime"
@@ -45,12 +46,25 @@ class Attributes(ctypes.Structure):
         return tuple(getattr(self, name) for name, _ in self._fields_)
 
 
+class WholeFile(ctypes.Structure):
+    _fields_ = (
+        ("path", c_char_p),
+        ("buffer", c_void_p),
+        ("capacity", c_size_t),
+        ("data", c_void_p),
+        ("length", c_uint64),
+        ("result", c_int64),
+    )
+
+
 class Client:
     """Each call gives its outcome, or a negative errno."""
 
     def __init__(self, key_file=None, deadline_ms=0):
         self.api = ctypes.CDLL(BUILD / "libspate.so")
         self.api.spate_pread.argtypes = [c_void_p, c_void_p, c_size_t, c_uint64]
+        self.api.spate_read_files.argtypes = [c_void_p, c_void_p, c_size_t, c_size_t]
+        self.api.spate_free.argtypes = [c_void_p]
         self.handle = c_void_p()
         options = Options(sizeof(Options), None, key_file and bytes(key_file), deadline_ms)
         assert self.api.spate_connect(byref(options), byref(self.handle)) == 0
@@ -74,6 +88,14 @@ class Client:
         count = self.api.spate_pread(file, buffer, len(buffer), 0)
         assert self.api.spate_close(file) == 0
         return count if count < 0 else buffer.raw[:count]
+
+    def read_files(self, paths):
+        files = (WholeFile * len(paths))(*(WholeFile(path.encode()) for path in paths))
+        self.api.spate_read_files(self.handle, files, len(files), sizeof(WholeFile))
+        outcomes = [file.result or ctypes.string_at(file.data, file.length) for file in files]
+        for file in files:
+            self.api.spate_free(file.data)
+        return outcomes
 
     def list(self, path):
         directory, name, attributes = c_void_p(), c_char_p(), Attributes(sizeof(Attributes))
@@ -193,6 +215,70 @@ def test_a_client_makes_five_requests_at_most_with_any_number_of_threads(cluster
             assert client.stat("/data/set/0/missing") == -errno.ENOENT
             assert len(client.list("/data/set/1")) == 50
         assert meta_requests(cluster) - before <= 5
+
+
+def test_whole_files_take_five_requests_at_most_and_then_none(cluster):
+    paths = make_dataset(cluster, 300) * 20
+    contents = [path.encode() for path in paths]
+    before = meta_requests(cluster)
+    with Client() as client:
+        assert client.read_files(paths) == contents
+        taken_up = meta_requests(cluster)
+        assert taken_up - before <= 5
+        assert client.read_files([*paths, "/data/set/missing"]) == [*contents, -errno.ENOENT]
+        assert meta_requests(cluster) == taken_up
+
+
+# Adds the seconds in a file to the wall clock and the uptime. Timers go by neither.
+CLOCK_SHIFT = """
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+static const volatile int* shift_s;
+
+__attribute__((constructor)) static void map_shift(void) {
+  const int file = open(SHIFT_FILE, O_RDONLY);
+  shift_s = mmap(NULL, sizeof *shift_s, PROT_READ, MAP_SHARED, file, 0);
+  close(file);
+}
+
+int clock_gettime(clockid_t clock, struct timespec* time) {
+  if (syscall(SYS_clock_gettime, clock, time) != 0) return -1;
+  if (shift_s && (clock == CLOCK_REALTIME || clock == CLOCK_BOOTTIME)) time->tv_sec += *shift_s;
+  return 0;
+}
+"""
+
+
+def read_as_the_clocks_run(paths, shift_file, step_s):
+    with Client() as client:
+        for step, path in enumerate(paths):
+            overwrite(shift_file, bytes(ctypes.c_int(step * step_s)))
+            assert client.read(path) == path.encode()
+
+
+def test_a_tree_that_is_held_for_hours_costs_a_request_each_half_hour(
+    new_cluster, scratch, monkeypatch
+):
+    shift_file, library = scratch / "shift", scratch / "shift.so"
+    shift_file.write_bytes(bytes(ctypes.c_int(0)))
+    compiler = ["cc", "-shared", "-fPIC", f'-DSHIFT_FILE="{shift_file}"', "-o", library, "-xc", "-"]
+    subprocess.run(compiler, input=CLOCK_SHIFT, text=True, check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(library))
+    cluster = new_cluster().up()
+    for name in ("SPATE_CLUSTER", "SPATE_KEY_FILE"):
+        monkeypatch.setenv(name, cluster.environment[name])
+    paths = make_dataset(cluster, 46)
+
+    before = meta_requests(cluster)
+    with multiprocessing.get_context("spawn").Pool(1) as reader:
+        reader.apply(read_as_the_clocks_run, (paths, shift_file, 4 * 60))
+    # Two take the tree up, and five renew its grant over three hours. A step that falls inside a
+    # lease's renewal looks like an outage, and costs one more.
+    assert 2 + 5 <= meta_requests(cluster) - before <= 12
 
 
 def test_a_reader_follows_a_move_of_the_tree_and_an_unseal(cluster):
