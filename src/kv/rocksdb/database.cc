@@ -12,6 +12,7 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "kv/rocksdb/log_gaps.h"
 #include "kv/rocksdb/prewritten_log.h"
 #include "wire/chunk_records_generated.h"
 #include "wire/codec.h"
@@ -149,6 +150,10 @@ bool Database::exists(const std::string& folder, std::string_view kind) {
 
 Result<> Database::recover(const std::string& folder, rocksdb::Options options,
                            uint64_t acknowledged) {
+  if (const Result<> whole = check_logs_for_gaps(folder); !whole) {
+    if (whole.error().code != EBADMSG) return whole;
+    return fail(EBADMSG, "{} is damaged: {}", name_, whole.error().message);
+  }
   rocksdb::DB* opened = nullptr;
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
   rocksdb::Status status = rocksdb::DB::Open(options, folder, &opened);

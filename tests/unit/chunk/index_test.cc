@@ -128,6 +128,40 @@ TEST_F(EmbeddedIndexTest, RefusesALogDamagedInTheMiddleAndLeavesItAlone) {
   EXPECT_EQ(must(index_->get("third")), random_bytes(1000, 3));
 }
 
+TEST_F(EmbeddedIndexTest, RefusesALogWithAPageOfZerosInTheMiddleAndLeavesItAlone) {
+  // Each takes 1 KiB of the log, so that the zeros cut no record in two.
+  for (int i = 100; i < 200; ++i) write({{std::to_string(i), random_bytes(998, i)}});
+  index_.reset();
+  const std::string log = last_file(".log");
+  const std::string whole = contents_of(log);
+  for (size_t offset = 0; offset < 96 * kib; offset += 4 * kib) {
+    must(replace_file(log, std::string(whole).replace(offset, 4 * kib, 4 * kib, '\0')));
+    ASSERT_TRUE(fails_with(open(), EBADMSG)) << offset;
+  }
+  must(replace_file(log, whole));
+  must(open());
+  EXPECT_EQ(must(index_->get("150")), random_bytes(998, 150));
+}
+
+TEST_F(EmbeddedIndexTest, ForgivesAnUnacknowledgedBatchThatLacksAnyOfItsPagesAmongTheZeros) {
+  for (size_t lost = 0; lost < 100 * kib; lost += 4 * kib) {
+    SCOPED_TRACE(lost);
+    write({{"kept", std::to_string(lost)}});
+    const std::string log = last_file(".log");
+    const std::string witness = contents_of(folder_ / "witness");
+    const std::string before = contents_of(log);
+    write({{"torn", random_bytes(100 * kib, 1)}});
+    std::string after = contents_of(log);
+    index_.reset();
+    must(replace_file(folder_ / "witness", witness));
+    must(replace_file(log, after.replace(lost, 4 * kib, before, lost, 4 * kib)));
+
+    must(open());
+    EXPECT_EQ(must(index_->get("kept")), std::to_string(lost));
+    EXPECT_EQ(must(index_->get("torn")), std::nullopt);
+  }
+}
+
 TEST_F(EmbeddedIndexTest, RefusesALogThatLostAnAcknowledgedBatch) {
   std::filesystem::resize_file(write_two_and_close(), 1500);
   EXPECT_TRUE(fails_with(open(), EBADMSG, "acknowledged"));
