@@ -24,6 +24,9 @@ size_t descriptors_for_connections() {
   return all - std::max(all / 8, std::min<size_t>(all / 2, 512));
 }
 
+// Clients that are already in wait for these: without replication, none of their writes could end.
+bool is_vital(Lane lane) { return lane == Lane::control || lane >= Lane::forward_1; }
+
 }  // namespace
 
 SessionRoll::SessionRoll(size_t max_connections)
@@ -53,7 +56,7 @@ bool SessionRoll::make_room(size_t greeters, TimePoint now) {
 }
 
 Result<> SessionRoll::admit(Lane lane) const {
-  if (lane == Lane::control || open_ < max_connections_ * 15 / 16) return {};
+  if (is_vital(lane) || open_ < max_connections_ * 15 / 16) return {};
   return fail(EAGAIN, "the server's limit on open files leaves no room for another connection");
 }
 
@@ -63,7 +66,7 @@ void SessionRoll::add(const std::shared_ptr<TcpSession>& session,
     std::erase_if(entries_, [](const Entry& entry) { return entry.session.expired(); });
     entries_.reserve(2 * entries_.size());
   }
-  const Worth by_lane = greeted.lane == Lane::control ? Worth::control : Worth::ordinary;
+  const Worth by_lane = is_vital(greeted.lane) ? Worth::vital : Worth::ordinary;
   entries_.push_back({session, greeted.for_heartbeats ? Worth::heartbeats : by_lane});
   ++open_;
 }

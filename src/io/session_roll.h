@@ -20,7 +20,7 @@ class SessionRoll {
 
   // Whether one more connection may be accepted, besides `greeters` that are not sessions yet.
   bool make_room(size_t greeters, TimePoint now);
-  // The last of the room is kept for the control lane: heartbeats and leases. Others get EAGAIN.
+  // The last of the room is kept for heartbeats, leases and replication. Others get EAGAIN.
   Result<> admit(Lane lane) const;
 
   void add(const std::shared_ptr<TcpSession>& session, const TcpGreeter::Greeted& greeted);
@@ -29,7 +29,7 @@ class SessionRoll {
 
  private:
   // In the order in which they are closed.
-  enum class Worth { ordinary, control, heartbeats };
+  enum class Worth { ordinary, vital, heartbeats };
 
   struct Entry {
     std::weak_ptr<TcpSession> session;

@@ -320,7 +320,7 @@ TEST_F(Transport, ShortOfDescriptorsItClosesIdleConnectionsButNotThoseOfHeartbea
   must(busy.get());
 }
 
-TEST_F(Transport, WithEveryConnectionBusyOnlyTheControlLaneGetsIn) {
+TEST_F(Transport, WithEveryConnectionBusyAClientGetsInOnlyOnTheControlLane) {
   listen({.max_connections = 16});
   std::vector<FileDescriptor> busy(15);
   for (size_t i = 0; i < busy.size(); ++i) {
@@ -330,6 +330,17 @@ TEST_F(Transport, WithEveryConnectionBusyOnlyTheControlLaneGetsIn) {
   }
   EXPECT_TRUE(fails_with(start(echo("x")).get(), EAGAIN, "limit on open files"));
   EXPECT_EQ(echoed(start(echo("lease"), Lane::control)), "lease");
+}
+
+TEST_F(Transport, ClientsThatTakeEveryConnectionDoNotKeepReplicationOut) {
+  listen({.max_connections = 16});
+  std::vector<FileDescriptor> busy(15);
+  for (size_t i = 0; i < busy.size(); ++i) {
+    busy[i] = connect_authenticated();
+    send_mebibyte_read(busy[i], 1);
+    await_held(i + 1);
+  }
+  EXPECT_EQ(echoed(start(echo("update"), Lane::forward_2)), "update");
 }
 
 TEST_F(Transport, HeartbeatsAreServedWhileTheOtherLoopsAreStuck) {
