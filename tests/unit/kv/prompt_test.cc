@@ -1,4 +1,7 @@
 // The embedded store's transactions that never block.
+#include <map>
+
+#include "base/random.h"
 #include "base/wait.h"
 #include "kv/rocksdb/embedded_store.h"
 #include "support/results.h"
@@ -55,6 +58,43 @@ TEST_F(PromptTransactions, DoNotMistakeWhatIsOnDiskForAbsentOrEmpty) {
   EXPECT_EQ(get("key"), "value");
   EXPECT_EQ(must(store->begin_prompt()->get("key", Read::snapshot)), "value");
   EXPECT_EQ(must(store->begin_prompt()->get("other", Read::snapshot)), std::nullopt);
+}
+
+TEST_F(PromptTransactions, GiveNoOlderValueWhileTheLatestIsOnDiskAndTheRestIsCached) {
+  Random random(1);
+  const auto any_key = [&] { return std::to_string(random.below(30'000)); };
+  std::map<std::string, std::string> latest;
+  // Each reopening leaves a table, and so many that some are merged.
+  for (int round = 0; round < 7; ++round) {
+    auto transaction = must(store->begin());
+    for (int i = 0; i < 10'000; ++i) {
+      const std::string key = any_key();
+      transaction->set(key, latest[key] = fmt::format("{:200}", round));
+      if (random.below(4) == 0 && latest.erase(key) == 1) transaction->clear(key);
+    }
+    must(transaction->commit());
+    transaction.reset();
+    reopen();
+  }
+  size_t answered = 0;
+  for (int i = 0; i < 5000; ++i) {
+    const std::string key = any_key();
+    const auto next = latest.lower_bound(key);
+    const bool is_stored = next != latest.end() && next->first == key;
+    if (const auto value = store->begin_prompt()->get(key, Read::snapshot)) {
+      ASSERT_EQ(*value, is_stored ? std::optional(next->second) : std::nullopt);
+      ++answered;
+    }
+    const auto pairs = store->begin_prompt()->get_range({key, "z"}, 1, Read::snapshot);
+    if (pairs && next != latest.end()) {
+      ASSERT_EQ(pairs->size(), 1U);
+      ASSERT_EQ(pairs->front().key, next->first);
+      ASSERT_EQ(pairs->front().value, next->second);
+    }
+    get(any_key());
+  }
+  EXPECT_GT(answered, 500U);
+  EXPECT_LT(answered, 5000U);
 }
 
 TEST_F(PromptTransactions, ReadOnlySoMuch) {
