@@ -148,8 +148,10 @@ class BlockStore final : public ChunkStore {
     entry.staging = true;
     ++entry.pins;
     commits_.note_sequence(mutation.header.version.sequence());
-    read_old_blocks(std::make_unique<Staging>(Staging{
-        key, entry, Draft(std::move(mutation), entry.state.latest()), stage_as, std::move(done)}));
+    const size_t data_blocks = mutation.data.size() / block_bytes;
+    read_old_blocks(std::make_unique<Staging>(
+        Staging{key, entry, Draft(std::move(mutation), entry.state.latest()), data_blocks, stage_as,
+                std::move(done)}));
   }
 
   Result<> commit(const wire::ChunkKey& key, const wire::ChunkVersion& version) override {
@@ -169,6 +171,7 @@ class BlockStore final : public ChunkStore {
     wire::ChunkKey key;
     Entry& entry;
     Draft draft;
+    size_t data_blocks;  // Holes included.
     StageAs stage_as;
     Callback<> done;
   };
@@ -209,7 +212,8 @@ class BlockStore final : public ChunkStore {
   }
 
   void store_new_blocks(std::unique_ptr<Staging> staging, Blocks blocks) {
-    if (blocks.size() > small_change_blocks_) {
+    // Until its checkpoint, a carried block keeps all the data that it came with in memory.
+    if (std::max(blocks.size(), staging->data_blocks) > small_change_blocks_) {
       return write_new_blocks(std::move(staging), std::move(blocks));
     }
     // Not now: adding a change may call back into the allocator.

@@ -88,6 +88,15 @@ TEST_F(JournalTest, ReplayDoesNotWriteADroppedBlockOverItsNextOwner) {
   EXPECT_TRUE(bytes_of(chunk_at(1), 1) == large);
 }
 
+TEST_F(JournalTest, OneBlockOfALargeSparseChangeDoesNotKeepAllItsBytesInMemory) {
+  const std::string bytes = random_bytes(block_bytes, 1) + std::string(mib - block_bytes, '\0');
+  Mutation sparse = make_mutation(chunk_at(0), 1, 0, 0, bytes);
+  sparse.holes = {{block_bytes, mib}};
+  must(memory_.stage(std::move(sparse), StageAs::committed));
+  EXPECT_TRUE(contents().records.at(0).second.carried.empty());
+  EXPECT_TRUE(bytes_of(chunk_at(0), 1) == bytes);
+}
+
 TEST_F(JournalTest, ChangesWaitForRoomWhileCheckpointsAreSlow) {
   memory_.index().max_delay = 1s;
   for (uint32_t i = 0; i < 60; ++i) must(put(chunk_at(i), 1, random_bytes(100'000, i)));
