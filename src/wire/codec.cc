@@ -27,24 +27,25 @@ Buffer take_message(flatbuffers::FlatBufferBuilder& builder) {
   return {std::move(owner), bytes};
 }
 
-std::string seal_record(const Buffer& body) {
+std::string seal_record(const Buffer& body, uint32_t format) {
   std::string stored(sizeof(Envelope), '\0');
   stored += body.view();
-  Envelope envelope{.format = record_format};
+  Envelope envelope{.format = format};
   std::memcpy(stored.data(), &envelope, sizeof envelope);
   envelope.checksum = checksum_of(stored);
   std::memcpy(stored.data(), &envelope, sizeof envelope);
   return stored;
 }
 
-Result<Buffer> unseal_record(std::string_view stored, std::string_view name) {
+Result<Buffer> unseal_record(std::string_view stored, std::string_view name,
+                             uint32_t newest_format) {
   Envelope envelope{};
   if (stored.size() < sizeof envelope) return fail(EBADMSG, "{} is cut short", name);
   std::memcpy(&envelope, stored.data(), sizeof envelope);
   if (envelope.checksum != checksum_of(stored)) return fail(EBADMSG, "{} fails its checksum", name);
-  if (envelope.format > record_format) {
+  if (envelope.format > newest_format) {
     return fail(EPROTONOSUPPORT, "{} is in format {}, but this spate reads up to {}; upgrade it",
-                name, envelope.format, record_format);
+                name, envelope.format, newest_format);
   }
   return Buffer::copy_of(stored.substr(sizeof envelope));
 }

@@ -45,8 +45,9 @@ Result<T> decode(std::span<const std::byte> bytes) {
 }
 
 // Adds and checks the envelope of a stored record: its format and a checksum.
-std::string seal_record(const Buffer& body);
-Result<Buffer> unseal_record(std::string_view stored, std::string_view name);
+std::string seal_record(const Buffer& body, uint32_t format = record_format);
+Result<Buffer> unseal_record(std::string_view stored, std::string_view name,
+                             uint32_t newest_format = record_format);
 
 template <class T>
 std::string encode_record(const T& record) {
@@ -56,8 +57,9 @@ std::string encode_record(const T& record) {
 // Fails with EBADMSG if the record is damaged, and EPROTONOSUPPORT if a newer release wrote it.
 // `name` says in the message what the record is, such as "inode 12".
 template <class T>
-Result<T> decode_record(std::string_view stored, std::string_view name) {
-  const Buffer body = SPATE_TRY(unseal_record(stored, name));
+Result<T> decode_record(std::string_view stored, std::string_view name,
+                        uint32_t newest_format = record_format) {
+  const Buffer body = SPATE_TRY(unseal_record(stored, name, newest_format));
   Result<T> record = decode<T>(body.span());
   if (!record) return fail(EBADMSG, "{} is malformed", name);
   return record;

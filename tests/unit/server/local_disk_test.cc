@@ -191,7 +191,7 @@ TEST_F(LocalDiskTest, RefusesALabelThatIsDamagedOrNewer) {
 
   stored = in_newer_format(stored);
   must(replace_file(label_, stored));
-  EXPECT_TRUE(fails_with(open(), EPROTONOSUPPORT, "format 99"));
+  EXPECT_TRUE(fails_with(open(), EPROTONOSUPPORT, "format 99, but this spate reads up to 2"));
   EXPECT_EQ(must(read_small_file(label_, kib)), stored);
 }
 
