@@ -16,7 +16,6 @@
 namespace spate::kv {
 namespace {
 
-constexpr size_t memtable_bytes = 32 * mib;
 // The pairs that a prompt transaction may read, and the dead ones that a scan of its may step over.
 constexpr size_t prompt_allowance = 256;
 // Range tombstones slow down every read, so a range with fewer keys is cleared key by key.
@@ -32,6 +31,11 @@ TimePoint now() { return std::chrono::steady_clock::now(); }
 // It fills only as it is used.
 size_t block_cache_bytes() {
   return std::clamp<size_t>(memory_limit_bytes() / 16, 128 * mib, 8 * gib);
+}
+
+// For the same reason each flush overlaps the whole store, so fewer and larger ones cost less.
+size_t memtable_bytes() {
+  return std::clamp<size_t>(memory_limit_bytes() / 256, 32 * mib, 128 * mib);
 }
 
 std::unexpected<Error> not_at_hand() { return fail(EAGAIN, "the read would have to wait"); }
@@ -286,8 +290,8 @@ std::unique_ptr<PromptTransaction> EmbeddedStore::begin_prompt() {
 }  // namespace
 
 Result<std::unique_ptr<Store>> open_embedded_store(const std::string& folder) {
-  Database database =
-      SPATE_TRY(Database::open(folder, "store", base_options(memtable_bytes, block_cache_bytes())));
+  Database database = SPATE_TRY(
+      Database::open(folder, "store", base_options(memtable_bytes(), block_cache_bytes())));
   return std::make_unique<EmbeddedStore>(std::move(database));
 }
 
