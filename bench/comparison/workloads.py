@@ -1,6 +1,7 @@
 """Workloads that run on any mounted file system, each from cold caches."""
 
 import contextlib
+import ctypes
 import mmap
 import multiprocessing
 import os
@@ -50,20 +51,27 @@ def verify_file(path: Path) -> None:
         raise BenchError(f"{path} does not hold what was written")
 
 
-def work_through(paths: list[Path], action: Callable[[Path], None], gate: Barrier) -> None:
+def work_through(
+    paths: list[Path], action: Callable[[Path], None], gate: Barrier, ended: ctypes.c_double
+) -> None:
     gate.wait()  # Everyone is ready.
     gate.wait()  # The clock is running.
-    for path in paths:
-        action(path)
+    try:
+        for path in paths:
+            action(path)
+        ended.value = time.perf_counter()
+    finally:
+        gate.wait()  # The exits of processes are no work of the file system's, so they come later.
 
 
 def files_per_second(action: Callable[[Path], None], shares: list[list[Path]]) -> float:
     """Gives each share to a process of its own, and releases them together."""
     context = multiprocessing.get_context("fork")
     gate = context.Barrier(len(shares) + 1)
+    ends = [context.RawValue(ctypes.c_double) for _ in shares]
     workers = [
-        context.Process(target=work_through, args=(share, action, gate), daemon=True)
-        for share in shares
+        context.Process(target=work_through, args=(share, action, gate, ended), daemon=True)
+        for share, ended in zip(shares, ends, strict=True)
     ]
     for worker in workers:
         worker.start()
@@ -71,9 +79,10 @@ def files_per_second(action: Callable[[Path], None], shares: list[list[Path]]) -
     drop_caches()
     started = time.perf_counter()
     gate.wait()
+    gate.wait()
     for worker in workers:
         worker.join()
-    elapsed = time.perf_counter() - started
+    elapsed: float = max(ended.value for ended in ends) - started
     if any(worker.exitcode != 0 for worker in workers):
         raise BenchError("a worker failed")
     return sum(map(len, shares)) / elapsed
