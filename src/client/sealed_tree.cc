@@ -14,7 +14,7 @@ constexpr Duration grant_retry_interval = 2min;
 // The meta servers can answer instead, so this does not wait out an outage of storage nodes.
 Result<Buffer> read_within(const std::shared_ptr<File>& file, Duration patience, uint64_t offset,
                            size_t size) {
-  const Buffer bytes = Buffer::allocate(size);
+  Buffer bytes = Buffer::allocate(size);
   std::promise<Result<size_t>> promise;
   std::future<Result<size_t>> future = promise.get_future();
   file->read(offset, bytes, [promise = std::move(promise)](Result<size_t> count) mutable {

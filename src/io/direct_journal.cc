@@ -51,7 +51,7 @@ class DirectJournal final : public JournalFile {
   Result<Buffer> load() override {
     // The last process may have died between a write and its flush.
     SPATE_TRY(run_blocking({.kind = FileOperation::Kind::sync, .file = &file_}));
-    const Buffer image = Buffer::allocate_pages(size_bytes());
+    Buffer image = Buffer::allocate_pages(size_bytes());
     SPATE_TRY(run_blocking({.kind = FileOperation::Kind::read, .file = &file_, .into = image}));
     return image;
   }

@@ -17,7 +17,7 @@ std::string encode_label(const Label& label) {
 Result<Label> decode_label(const std::string& stored, std::string_view name) {
   auto fields = SPATE_TRY(wire::decode_record<wire::DiskLabelT>(stored, name, journaled_format));
   const bool has_journal = !wire::unseal_record(stored, name);  // Its format is past the first.
-  return Label{std::move(fields), has_journal};
+  return Label{fields, has_journal};
 }
 
 }  // namespace spate::server

@@ -33,7 +33,7 @@ class MemoryJournal final : public io::JournalFile {
   void set_witness(uint64_t sequence) override { witness_ = sequence; }
 
   Result<Buffer> load() override {
-    const Buffer image = Buffer::allocate_pages(contents.size());
+    Buffer image = Buffer::allocate_pages(contents.size());
     std::memcpy(image.data(), contents.data(), contents.size());
     return image;
   }

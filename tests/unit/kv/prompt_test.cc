@@ -121,6 +121,7 @@ TEST_F(PromptTransactions, ARivalNeedNotWaitOutThePatienceOfTheWinner) {
   auto patient = start_patient_put("key");
   EXPECT_TRUE(fails_with(start_commit(*rival, 0s).get(), EAGAIN, "conflicts"));
   EXPECT_EQ(get("key"), "patient");
+  must(patient.get());
 }
 
 TEST_F(PromptTransactions, ClosingTheStoreFinishesTheirCommits) {

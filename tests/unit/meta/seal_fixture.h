@@ -20,9 +20,9 @@ class SealTest : public MetaTest {
 
   void TearDown() override { EXPECT_THAT(audit(), ::testing::IsEmpty()); }
 
-  Result<wire::SealReplyT> act(std::string path, wire::SealAction action, Epoch epoch = {}) {
+  Result<wire::SealReplyT> act(const std::string& path, wire::SealAction action, Epoch epoch = {}) {
     auto request = request_for<wire::SealRequestT>(path);
-    if (action > wire::SealAction::begin) request.seal = status(std::move(path)).seal;
+    if (action > wire::SealAction::begin) request.seal = status(path).seal;
     request.action = action;
     request.epoch = epoch;
     return file_system.serve(request);

@@ -58,7 +58,7 @@ class BusyMetaService : public ::testing::Test {
   BusyMetaService() {
     for (size_t i = 0; i < backlog; ++i) greedy_calls.push_back(stat_root(greedy));
   }
-  ~BusyMetaService() override { store.let_through(2 * backlog); }
+  void TearDown() override { store.let_through(2 * backlog); }
 
   template <class Message>
   std::future<Result<io::Reply>> call(const Message& message, std::shared_ptr<io::Peer> peer) {
