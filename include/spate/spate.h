@@ -34,6 +34,7 @@ typedef struct spate_client spate_client;
 typedef struct spate_file spate_file;
 typedef struct spate_directory spate_directory;
 typedef struct spate_queue spate_queue;
+typedef struct spate_cache spate_cache;
 
 /* Why this thread's latest failed call failed. Never NULL. Valid until the thread's next call. */
 SPATE_API const char* spate_last_error(void);
@@ -57,7 +58,7 @@ typedef struct spate_options {
  * server answers or the key is wrong. */
 SPATE_API int spate_connect(const spate_options* options, spate_client** client);
 
-/* -EBUSY while the client has a file, a directory or a queue. */
+/* -EBUSY while the client has a file, a directory, a queue or a cache. */
 SPATE_API int spate_disconnect(spate_client* client);
 
 /* ---- Names ---- */
@@ -194,6 +195,115 @@ SPATE_API int spate_queue_submit(spate_queue* queue, const spate_request* reques
  * at a time; a second gets -EBUSY. `completion_size` is sizeof(spate_completion). */
 SPATE_API int spate_queue_reap(spate_queue* queue, spate_completion* completions, size_t min,
                                size_t max, int timeout_ms, size_t completion_size);
+
+/* ---- KV caches ----
+ *
+ * A cache may lose any entry at any time. Only opening and dropping wait out an outage: for the
+ * other calls, a node that is down or slow means a miss or a failed put. */
+
+#define SPATE_MAX_KEY_BYTES 4096u
+#define SPATE_MAX_VALUE_BYTES 67108864u
+#define SPATE_PAGE_KEY_BYTES 32u
+/* For `ttl_ms`: values stay until they are evicted. */
+#define SPATE_NO_TTL UINT64_MAX
+
+/* Zero leaves a setting as it is, or at its default. The capacity and the TTL of a cache that
+ * exists are changed to those given, and its replicas must match. */
+typedef struct spate_cache_options {
+  size_t size;             /* sizeof(spate_cache_options) */
+  uint64_t capacity_bytes; /* Each value counts once, however many replicas. By default 16 GiB. */
+  uint64_t ttl_ms;         /* From when a value is put. By default none. */
+  uint32_t replicas;       /* By default 1. */
+  uint32_t timeout_ms;     /* How long this handle waits for a silent node. By default 2 s. */
+} spate_cache_options;
+
+/* `flags` is SPATE_CREATE or 0, and `options` may be NULL. If the cache is dropped later, the
+ * handle misses until another has its name. */
+SPATE_API int spate_cache_open(spate_client* client, const char* name, uint32_t flags,
+                               const spate_cache_options* options, spate_cache** cache);
+/* -EBUSY while another thread is in a call on the cache. */
+SPATE_API int spate_cache_close(spate_cache* cache);
+/* Removes the cache and all that it holds. */
+SPATE_API int spate_cache_drop(spate_client* client, const char* name);
+
+/* The calls below take an array of `count` of these; `item_size` is sizeof(spate_cache_item). If a
+ * key is empty or too long, or a value to put is, the call fails with nothing done. */
+typedef struct spate_cache_item {
+  const void* key;
+  size_t key_length;
+  void* buffer;  /* The value to put, or the room for one to get. Other calls ignore both. */
+  size_t length; /* Of `buffer`. */
+  int64_t result;
+} spate_cache_item;
+
+/* Sets each result to 0 if every replica has the value, or else to a negative errno. A put that
+ * fails may take effect all the same. Returns how many failed, and then spate_last_error()
+ * describes the first. */
+SPATE_API int64_t spate_cache_put(spate_cache* cache, spate_cache_item* items, size_t count,
+                                  size_t item_size);
+
+/* Sets each result to the value's length, to -ENOENT for a miss, or to -ERANGE if the value is
+ * longer than the buffer. Returns the number of hits. Any byte of a buffer that does not then hold
+ * the value is unspecified. */
+SPATE_API int64_t spate_cache_get(spate_cache* cache, spate_cache_item* items, size_t count,
+                                  size_t item_size);
+
+/* As spate_cache_get(), with nothing read. */
+SPATE_API int64_t spate_cache_sizes(spate_cache* cache, spate_cache_item* items, size_t count,
+                                    size_t item_size);
+
+/* Returns how many keys are there before the first miss, in one round trip. */
+SPATE_API int64_t spate_cache_match_prefix(spate_cache* cache, const spate_cache_item* items,
+                                           size_t count, size_t item_size);
+
+/* Returns how many of the keys were there, or -EIO if a replica that is out of reach may still have
+ * one. */
+SPATE_API int64_t spate_cache_delete(spate_cache* cache, const spate_cache_item* items,
+                                     size_t count, size_t item_size);
+
+/* Counts are of all clients, since each storage node started. */
+typedef struct spate_cache_statistics {
+  size_t size; /* Set it to sizeof(spate_cache_statistics) before the call. */
+  uint64_t capacity_bytes;
+  uint64_t ttl_ms;
+  uint32_t replicas;
+  uint32_t unreachable_disks; /* What they hold and have counted is left out. */
+  /* These count every replica. */
+  uint64_t entries;
+  uint64_t used_bytes;
+  uint64_t puts;
+  uint64_t evictions;
+  uint64_t expirations;
+  /* These count the keys of calls. */
+  uint64_t hits;
+  uint64_t misses;
+  uint64_t failed_puts;
+  uint64_t prefix_keys;
+  uint64_t prefix_hits;
+  /* Of whole calls, rounded up to one less than a power of two. */
+  uint64_t get_p50_us;
+  uint64_t get_p99_us;
+} spate_cache_statistics;
+
+/* -ENOENT if the cache has been dropped. */
+SPATE_API int spate_cache_stats(spate_cache* cache, spate_cache_statistics* statistics);
+
+/* All that a page of attention state depends on, besides the tokens up to its end. */
+typedef struct spate_page_scope {
+  size_t size;       /* sizeof(spate_page_scope) */
+  const char* model; /* It must change whenever the weights do. */
+  const char* dtype;
+  const char* salt; /* Anything else, such as an adapter or a tenant. May be NULL. */
+  uint32_t page_tokens;
+  uint32_t rank;
+  uint32_t world_size; /* Zero means 1. */
+  uint32_t reserved;   /* Zero. */
+} spate_page_scope;
+
+/* Writes a key of SPATE_PAGE_KEY_BYTES for each full page of the tokens, end to end, and returns
+ * how many. -ERANGE if they need more than `capacity` bytes. */
+SPATE_API int64_t spate_page_keys(const spate_page_scope* scope, const int64_t* tokens,
+                                  size_t token_count, void* keys, size_t capacity);
 
 #ifdef __cplusplus
 }

@@ -64,7 +64,8 @@ int spate_disconnect(spate_client* client) {
     if (client == nullptr) return {};
     SPATE_TRY(check_usable(client));
     if (const size_t holds = client->holds; holds > 0) {
-      return fail(EBUSY, "the client still has {} files, directories, queues or calls", holds);
+      return fail(EBUSY, "the client still has {} files, directories, queues, caches or calls",
+                  holds);
     }
     delete client;
     return {};

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/places.h"
 #include "spate/spate.h"
+#include "wire/cluster.h"
 
 namespace spate::cli {
 namespace {
@@ -24,10 +25,16 @@ struct Workload {
 
 std::vector<Workload> all_workloads() {
   return {{{"write", "read", "randread", "randwrite"},
-           {"--size", "--block", "--depth", "--jobs", "--seconds"},
+           {"--path", "--size", "--block", "--depth", "--jobs", "--seconds"},
            run_file_bench},
-          {{"herd"}, {"--clients", "--files", "--file-size", "--reads", "--hold"}, run_herd_bench},
-          {{"metadata"}, {"--clients", "--files", "--jobs"}, run_metadata_bench}};
+          {{"herd"},
+           {"--path", "--clients", "--files", "--file-size", "--reads", "--hold"},
+           run_herd_bench},
+          {{"metadata"}, {"--path", "--clients", "--files", "--jobs"}, run_metadata_bench},
+          {{"kvcache"},
+           {"--size", "--block", "--depth", "--jobs", "--seconds", "--cache", "--capacity",
+            "--put-rate"},
+           run_kvcache_bench}};
 }
 
 Result<> run_bench(Command& command, const BenchFlags& flags) {
@@ -82,18 +89,19 @@ void add_bench(Program& program) {
     names.insert(names.end(), workload.names.begin(), workload.names.end());
   }
   Flag& workload = command.argument("WORKLOAD", flags.workload,
-                                    "write, read, randread, randwrite, herd or metadata");
+                                    "write, read, randread, randwrite, herd, metadata or kvcache");
   workload.require().value = as_choice(flags.workload, names);
   command.option("--path", as_text(flags.path, "PATH"),
                  "The directory to work in, or the file to read or write (default: spate:///)");
   command.option("--size", as_size(flags.size_bytes, min_block_bytes, INT64_MAX),
-                 "How much of the file to use (default: 1GiB)");
+                 "How much of the file to use, or of values to get (default: 1GiB)");
   command.option("--block", as_size(flags.block_bytes, min_block_bytes, gib),
                  "The size of an operation (default: 1MiB, or 4KiB if random)");
   command.option("--depth", as_number(flags.depth, 1, SPATE_MAX_QUEUE_DEPTH),
                  "Operations in flight in each job (default: 16, or 128 if random)");
-  command.option("--jobs", as_number(flags.jobs, 1, 256),
-                 "Threads, each with its own queue (default: 1; for metadata, 32 a client)");
+  command.option(
+      "--jobs", as_number(flags.jobs, 1, 256),
+      "Threads, each with its own queue (default: 1; kvcache: 2; metadata: 32 a client)");
   command.option("--seconds", as_duration(flags.duration),
                  "Run for this long (default: until --size has been moved once)");
   command.option("--clients", as_number(flags.clients, 1, 100'000),
@@ -106,6 +114,13 @@ void add_bench(Program& program) {
                  "How many files each client of the herd reads (default: 100)");
   command.option("--hold", as_duration(flags.hold, {}, 24h),
                  "Keep the herd's clients connected for this long afterwards");
+  command.option("--cache", as_text(flags.cache, "NAME"),
+                 "A KV cache to use and keep (default: a new one, dropped afterwards)");
+  command.option("--capacity",
+                 as_size(flags.capacity_bytes, wire::min_cache_bytes, wire::max_cache_bytes),
+                 "The capacity of that cache (default for a new one: twice --size)");
+  command.option("--put-rate", as_size(flags.put_bytes_per_s, 1),
+                 "Get a second time, while new values are put at this rate a second");
   command.toggle("--json", flags.json, "Print JSON");
   flags.cluster.declare(command);
   command.on_run([&command, &flags] { return run_bench(command, flags); });

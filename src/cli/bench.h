@@ -24,6 +24,9 @@ struct BenchFlags {
   uint64_t file_bytes = 16 * kib;
   unsigned reads = 100;
   Duration hold{};
+  std::string cache;
+  uint64_t capacity_bytes = 0;
+  uint64_t put_bytes_per_s = 0;
   bool json = false;
 };
 
@@ -31,6 +34,7 @@ struct BenchFlags {
 Result<> run_file_bench(const BenchFlags& flags);
 Result<> run_herd_bench(const BenchFlags& flags);
 Result<> run_metadata_bench(const BenchFlags& flags);
+Result<> run_kvcache_bench(const BenchFlags& flags);
 
 // Where --path lies: the settings for a client of its cluster, and the path within that.
 struct BenchPlace {

@@ -24,6 +24,7 @@ void add_layout(Program& program);
 void add_quota(Program& program);
 void add_seal(Program& program);
 void add_unseal(Program& program);
+void add_kvcache(Program& program);
 void add_bench(Program& program);
 
 }  // namespace spate::cli

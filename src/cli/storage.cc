@@ -66,6 +66,8 @@ void add_storage(Program& program) {
                  "What each disk's scrub reads in a second (default: 20M)");
   command.option("--scrub-interval", as_interval(background.scrub_interval),
                  "The pause between scrubs of a disk, or 'off' (default: 24h)");
+  command.option("--cache-memory", as_size(options.cache_memory_bytes),
+                 "Each disk's memory for the values of KV caches (default: 256M)");
   command.toggle("--no-io-uring", flags.no_io_uring, "Use threads for disk I/O");
   command.on_run([&flags] { return run_daemon(std::bind_front(run_storage, std::cref(flags))); });
 }

@@ -119,7 +119,7 @@ class Client {
   Result<wire::StatusReplyT> status();
   Result<> change_node(const wire::NodeRequestT& request);
 
-  // For this folder.
+  // For this folder, and for the KV cache, which has a data path of its own.
   Context& context();
 
  private:

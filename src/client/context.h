@@ -12,7 +12,9 @@ namespace spate::client {
 
 struct Context {
   Context(const Options& options, const io::ClusterKey& key)
-      : memory(options.memory_bytes),
+      : options(options),
+        key(key),
+        memory(options.memory_bytes),
         session(options, key, files, [this](auto term) { locks.on_renewal(term); }),
         data(options, key, session.id(), session),
         lock_link(session, files),
@@ -26,6 +28,8 @@ struct Context {
     session.stop();
   }
 
+  const Options options;
+  const io::ClusterKey key;
   MemoryBudget memory;
   FileTable files;
   Session session;

@@ -1,7 +1,5 @@
 #include "client/data_path.h"
 
-#include <thread>
-
 #include "client/chunk_mapper.h"
 #include "io/tcp_network.h"
 
@@ -23,9 +21,7 @@ struct DataPath::Worker {
 
 DataPath::DataPath(const Options& options, const io::ClusterKey& key, ClientId client,
                    RoutingSource& routing) {
-  // One thread moves a few GB/s, and the application wants most of the cores.
-  const unsigned automatic = std::clamp(std::thread::hardware_concurrency() / 4, 1U, 8U);
-  workers_.resize(options.io_threads != 0 ? options.io_threads : automatic);
+  workers_.resize(io_thread_count(options));
   for (auto& worker : workers_) worker = std::make_unique<Worker>(options, key, client, routing);
 }
 

@@ -2,8 +2,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <thread>
 
 #include "base/files.h"
 #include "io/address.h"
@@ -17,6 +19,12 @@ std::string environment(const char* name) {
 }
 
 }  // namespace
+
+// One thread moves a few GB/s, and the application wants most of the cores.
+unsigned io_thread_count(const Options& options) {
+  if (options.io_threads != 0) return options.io_threads;
+  return std::clamp(std::thread::hardware_concurrency() / 4, 1U, 8U);
+}
 
 Result<std::string> default_data_folder() {
   if (const std::string data = environment("XDG_DATA_HOME"); data.starts_with('/')) {

@@ -27,6 +27,8 @@ struct Options {
   bool share_manifests = true;
 };
 
+unsigned io_thread_count(const Options& options);
+
 // Where `spate up` keeps a cluster unless told otherwise: $XDG_DATA_HOME/spate, or else
 // ~/.local/share/spate.
 Result<std::string> default_data_folder();

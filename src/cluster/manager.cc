@@ -64,7 +64,7 @@ Manager::Manager(io::Scheduler& scheduler, kv::Store& store, Records records, Op
 bool Manager::serves(wire::Method method) {
   return method == wire::Method::routing || method == wire::Method::heartbeat ||
          method == wire::Method::status || method == wire::Method::node ||
-         method == wire::Method::table;
+         method == wire::Method::table || method == wire::Method::cache;
 }
 
 void Manager::handle(io::Request request, Callback<io::Reply> done) {
@@ -124,7 +124,13 @@ Result<io::Reply> Manager::answer(const io::Request& request) {
       SPATE_TRY(wire::decode<wire::StatusRequestT>(bytes));
       return answer_status();
     case wire::Method::node:
-      return answer_node(SPATE_TRY(wire::decode<wire::NodeRequestT>(bytes)));
+      return answer_change([&]() -> Result<> {
+        return membership_.change_node(SPATE_TRY(wire::decode<wire::NodeRequestT>(bytes)), now());
+      });
+    case wire::Method::cache:
+      return answer_change([&]() -> Result<> {
+        return membership_.change_cache(SPATE_TRY(wire::decode<wire::CacheRequestT>(bytes)), now());
+      });
     case wire::Method::table:
       return answer_table(SPATE_TRY(wire::decode<wire::TableRequestT>(bytes)));
     default:
@@ -156,9 +162,9 @@ Result<io::Reply> Manager::answer_heartbeat(wire::HeartbeatRequestT request) {
   return io::Reply{.message = std::move(reply)};
 }
 
-Result<io::Reply> Manager::answer_node(const wire::NodeRequestT& request) {
+Result<io::Reply> Manager::answer_change(const std::function<Result<>()>& change) {
   if (!save_error_) {
-    SPATE_TRY(membership_.change_node(request, now()));
+    SPATE_TRY(change());
     save_and_publish();
   }
   if (save_error_) return fail(EAGAIN, "{}", save_error_->message);

@@ -50,7 +50,8 @@ class Manager {
 
   Result<io::Reply> answer(const io::Request& request);
   Result<io::Reply> answer_heartbeat(wire::HeartbeatRequestT request);
-  Result<io::Reply> answer_node(const wire::NodeRequestT& request);
+  // Makes the change, and answers once it is published.
+  Result<io::Reply> answer_change(const std::function<Result<>()>& change);
   Result<io::Reply> answer_table(const wire::TableRequestT& request);
   io::Reply answer_routing(const wire::RoutingRequestT& request) const;
   io::Reply answer_status() const;

@@ -15,6 +15,7 @@ Membership::Membership(Records records, const Options& options, Moment now)
       last_tick_(now.steady),
       next_review_(now.steady),
       saved_version_(records.cluster.routing_version) {
+  if (records.caches) state_.caches = *std::move(records.caches);
   NodeId& next_node = state_.cluster.next_node;
   next_node = std::max(next_node, NodeId{1});
   for (wire::NodeRecordT& record : records.nodes) {
@@ -86,6 +87,7 @@ std::optional<Records> Membership::unsaved() const {
     }
   }
   for (const ChainId id : unsaved_chains_) records.chains.push_back(state_.chains.at(id).record);
+  if (unsaved_caches_) records.caches = state_.caches;
   return records;
 }
 
@@ -93,6 +95,7 @@ void Membership::mark_saved() {
   saved_version_ = state_.cluster.routing_version;
   unsaved_nodes_.clear();
   unsaved_chains_.clear();
+  unsaved_caches_ = false;
   withheld_.clear();
 }
 
@@ -121,6 +124,9 @@ wire::RoutingT Membership::routing() const {
     chain.version = known.record.version;
     chain.members = known.record.members;
     chain.full = state_.is_closed(known);
+  }
+  if (state_.caches.placement != RoutingVersion::none) {
+    routing.caches = std::make_unique<wire::CacheCatalogT>(state_.caches);
   }
   return routing;
 }

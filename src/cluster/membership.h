@@ -35,6 +35,9 @@ inline constexpr Duration doubt_after = 3 * wire::heartbeat_interval;
 inline constexpr Duration quiet_period = 2s;
 // How long past `replace_after` a dead node that holds nothing stays in status, to be noticed.
 inline constexpr Duration forget_after = 1h;
+// The silence after which the caches' keys on a disk go to others. Until then they are misses that
+// no put can mend, and afterwards the disk's entries are lost.
+inline constexpr Duration cache_disk_patience = 1min;
 
 struct Moment {
   TimePoint steady;
@@ -68,6 +71,8 @@ class Membership {
   // The table with this many replicas, which is formed if it is new. Fails with EINVAL for a count
   // that the cluster cannot give, and EAGAIN while that is not yet clear.
   Result<ChainTableId> provide_table(uint32_t replicas, Moment now);
+  // Changes nothing if it fails.
+  Result<> change_cache(const wire::CacheRequestT& request, Moment now);
   // Call it several times in each heartbeat interval.
   void tick(Moment now);
 
@@ -122,6 +127,12 @@ class Membership {
   void measure_tables();
   void fit_tables();
 
+  // membership_caches.cc
+  Result<> create_cache(const wire::CacheRequestT& request, Moment now);
+  std::vector<wire::CacheDisk> choose_cache_disks(TimePoint now) const;
+  void review_caches(Moment now);
+  void mark_caches_changed(Moment now);
+
   // membership_departure.cc
   Result<> remove_node(Node& node, const wire::NodeRequestT& request, Moment now);
   Result<> abandon_disks(const Node& node, const wire::NodeRequestT& request, Moment now);
@@ -153,6 +164,9 @@ class Membership {
   RoutingVersion saved_version_;
   std::set<NodeId> unsaved_nodes_;  // Those that are gone too.
   std::set<ChainId> unsaved_chains_;
+  bool unsaved_caches_ = false;
+  // While the caches' placement is published and not settled.
+  std::optional<TimePoint> caches_settle_at_;
   std::set<NodeId> withheld_;
   std::vector<std::string> news_;
 };

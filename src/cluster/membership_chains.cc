@@ -33,6 +33,7 @@ void Membership::review(Moment now) {
   update_chains(now);
   form_chains(now);
   begin_moves(now);
+  review_caches(now);
 }
 
 void Membership::assess(TimePoint now) {

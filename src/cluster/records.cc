@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "base/log.h"
 #include "cluster/chain_update.h"
 #include "cluster/table.h"
 #include "wire/cluster.h"
@@ -14,6 +15,7 @@ namespace spate::cluster {
 namespace {
 
 constexpr std::string_view cluster_key = "ci";
+constexpr std::string_view caches_key = "ck";
 constexpr std::string_view node_prefix = "cn";
 constexpr std::string_view chain_prefix = "cc";
 
@@ -30,6 +32,17 @@ uint32_t id_in(std::string_view key) {
   uint32_t id = 0;
   for (const char byte : key.substr(node_prefix.size())) id = id << 8 | static_cast<uint8_t>(byte);
   return id;
+}
+
+template <class Record>
+Result<std::optional<Record>> load_one(kv::Store& store, std::string_view key,
+                                       std::string_view name) {
+  const auto read = [key](kv::Transaction& transaction) {
+    return transaction.get(key, kv::Read::snapshot);
+  };
+  const std::optional<std::string> stored = SPATE_TRY(kv::transact(store, read));
+  if (!stored) return std::nullopt;
+  return SPATE_TRY(wire::decode_record<Record>(*stored, name));
 }
 
 // A page a transaction is consistent, because only the manager writes these keys.
@@ -96,15 +109,15 @@ struct Write {
 }  // namespace
 
 Result<Records> load_records(kv::Store& store) {
-  const auto read_cluster = [](kv::Transaction& transaction) {
-    return transaction.get(cluster_key, kv::Read::snapshot);
-  };
-  const std::optional<std::string> stored = SPATE_TRY(kv::transact(store, read_cluster));
+  const auto stored =
+      SPATE_TRY(load_one<wire::ClusterRecordT>(store, cluster_key, "the cluster's record"));
   Records records;
-  if (stored) {
-    records.cluster =
-        SPATE_TRY(wire::decode_record<wire::ClusterRecordT>(*stored, "the cluster's record"));
-  }
+  if (stored) records.cluster = *stored;
+  // The files must not be out of reach for the sake of a cache.
+  auto caches = load_one<wire::CacheCatalogT>(store, caches_key, "the catalogue of KV caches");
+  if (!caches && caches.error().code != EBADMSG) return fail(caches.error());
+  if (!caches) log::error("{}, so every cache is dropped", caches.error().message);
+  if (caches) records.caches = *std::move(caches);
   records.nodes = SPATE_TRY(load_all<wire::NodeRecordT>(store, node_prefix, "node"));
   records.chains = SPATE_TRY(load_all<wire::ChainRecordT>(store, chain_prefix, "chain"));
   if (!stored && records.nodes.empty() && records.chains.empty()) return records;
@@ -128,6 +141,9 @@ Result<> save_records(kv::Store& store, const Records& records) {
   }
   for (const wire::ChainRecordT& chain : records.chains) {
     writes.push_back({key_for(chain_prefix, raw(chain.id)), wire::encode_record(chain)});
+  }
+  if (records.caches) {
+    writes.push_back({std::string(caches_key), wire::encode_record(*records.caches)});
   }
 
   size_t begin = 0;

@@ -1,6 +1,7 @@
 // The manager's records, and their place in the store: every key that starts with 'c'.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "base/result.h"
@@ -16,6 +17,7 @@ struct Records {
   std::vector<wire::ChainRecordT> chains;
   // To be deleted. No saved chain may still list them, or a disk that `nodes` no longer have.
   std::vector<NodeId> forgotten_nodes;
+  std::optional<wire::CacheCatalogT> caches;
 };
 
 // The cluster's id is none in a new store. Otherwise every chain is in a state that the manager

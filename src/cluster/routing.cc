@@ -5,6 +5,7 @@
 namespace spate::cluster {
 
 Routing::Routing(wire::RoutingT message) : message_(std::move(message)) {
+  if (!message_.caches) message_.caches = std::make_unique<wire::CacheCatalogT>();
   for (size_t i = 0; i < message_.chains.size(); ++i) chain_positions_[message_.chains[i]->id] = i;
   for (size_t i = 0; i < message_.nodes.size(); ++i) node_positions_[message_.nodes[i]->id] = i;
   for (const auto& table : message_.tables) {
@@ -44,6 +45,16 @@ const wire::ChainTableT* Routing::table(ChainTableId id) const {
 const wire::NodeRouteT* Routing::node(NodeId id) const {
   const auto found = node_positions_.find(id);
   return found == node_positions_.end() ? nullptr : message_.nodes[found->second].get();
+}
+
+const wire::CacheT* Routing::cache(CacheId id) const {
+  const auto found = std::ranges::find(caches().caches, id, &wire::CacheT::id);
+  return found == caches().caches.end() ? nullptr : found->get();
+}
+
+const wire::CacheT* Routing::cache(std::string_view name) const {
+  const auto found = std::ranges::find(caches().caches, name, &wire::CacheT::name);
+  return found == caches().caches.end() ? nullptr : found->get();
 }
 
 }  // namespace spate::cluster

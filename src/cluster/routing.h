@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
 #include <unordered_map>
 
 #include "wire/cluster.h"
@@ -10,7 +11,7 @@ namespace spate::cluster {
 
 class Routing {
  public:
-  Routing() = default;
+  Routing() : Routing(wire::RoutingT()) {}
   explicit Routing(wire::RoutingT message);
 
   const wire::RoutingT& message() const { return message_; }
@@ -20,6 +21,9 @@ class Routing {
   const wire::ChainT* chain(ChainId id) const;
   const wire::ChainTableT* table(ChainTableId id) const;
   const wire::NodeRouteT* node(NodeId id) const;
+  const wire::CacheT* cache(CacheId id) const;
+  const wire::CacheT* cache(std::string_view name) const;
+  const wire::CacheCatalogT& caches() const { return *message_.caches; }
 
   // Whether the node is down, and no other has come up at its address.
   bool is_vacant(const wire::NodeRouteT& node) const;

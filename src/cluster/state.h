@@ -121,6 +121,7 @@ struct State {
   // The standard one, and those that have chains.
   std::map<ChainTableId, Table> tables;
   std::map<NodeId, wire::NodeRecordT> removed;
+  wire::CacheCatalogT caches;
 };
 
 }  // namespace spate::cluster

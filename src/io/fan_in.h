@@ -9,7 +9,8 @@
 
 namespace spate::io {
 
-// Make every branch within one task. `done` runs after the last of them, in a later task.
+// Make every branch within one task. `done` runs after the last of them, and in a later task even
+// if they all end at once.
 class FanIn {
  public:
   FanIn(Scheduler& scheduler, Callback<> done)
@@ -17,7 +18,7 @@ class FanIn {
   FanIn(const FanIn&) = delete;
   FanIn& operator=(const FanIn&) = delete;
   ~FanIn() {
-    if (state_->branches == 0) scheduler_.post([done = branch()]() mutable { done({}); });
+    if (--state_->branches == 0) scheduler_.post([done = branch()]() mutable { done({}); });
   }
 
   Callback<> branch() {
@@ -34,7 +35,7 @@ class FanIn {
 
     Callback<> done;
     Result<> result;
-    size_t branches = 0;
+    size_t branches = 1;  // One is the FanIn's own.
   };
 
   Scheduler& scheduler_;

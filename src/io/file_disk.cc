@@ -27,7 +27,7 @@ std::vector<Buffer> slice_parts(const std::vector<Buffer>& parts, size_t offset,
 class SegmentedDisk final : public FileDisk {
  public:
   SegmentedDisk(EventLoop& loop, const Options& options)
-      : loop_(loop), files_(options.folder, options.segment_bytes) {}
+      : loop_(loop), lodger_(options.lodger), files_(options.folder, options.segment_bytes) {}
 
   Result<> set_up(const Options& options) {
     SPATE_TRY(files_.load(options.create));
@@ -84,7 +84,12 @@ class SegmentedDisk final : public FileDisk {
   }
 
   void reserve(uint64_t offset, uint64_t length, Callback<> done) override {
-    resize(&SegmentFiles::reserve, offset, length, noting_change(offset, length, std::move(done)));
+    Task take = [this, offset, length, done = std::move(done)]() mutable {
+      resize(&SegmentFiles::reserve, offset, length,
+             noting_change(offset, length, std::move(done)));
+    };
+    if (lodger_ == nullptr) return take();
+    lodger_->make_way(length, std::move(take));
   }
 
   void discard(uint64_t offset, uint64_t length, Callback<> done) override {
@@ -92,7 +97,9 @@ class SegmentedDisk final : public FileDisk {
   }
 
   uint64_t size_bytes() const override { return files_.size_bytes(); }
-  uint64_t room_bytes() const override { return files_.room_bytes(); }
+  uint64_t room_bytes() const override {
+    return files_.room_bytes() + (lodger_ != nullptr ? lodger_->held_bytes() : 0);
+  }
   Result<> check_present(uint64_t offset, uint64_t length) const override {
     return files_.check_present(offset, length);
   }
@@ -130,6 +137,7 @@ class SegmentedDisk final : public FileDisk {
   }
 
   EventLoop& loop_;
+  Lodger* const lodger_;
   SegmentFiles files_;
   uint64_t changes_ = 0;
   std::map<size_t, uint64_t> unsynced_;  // The number of each segment's last change.

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "io/disk.h"
 #include "io/event_loop.h"
+#include "io/lodger.h"
 
 namespace spate::io {
 
@@ -20,6 +21,8 @@ class FileDisk : public Disk {
     bool use_io_uring = true;
     // Part of the stored format. Well under ext4's limit of 16 TiB a file.
     uint64_t segment_bytes = 256 * gib;
+    // If set, what it holds counts as room, and it makes way for each reservation.
+    Lodger* lodger = nullptr;
   };
 
   // Call it from any thread. A disk that has never been used may be destroyed while `loop` runs.

@@ -117,9 +117,10 @@ class FolderDisk final : public LocalDisk {
   // Files are made only until the label vouches for them. Later, one that is missing is lost.
   Result<> open_store(io::EventLoop& loop, const Options& options) {
     SPATE_TRY(damaged_.load());
-    disk_ = SPATE_TRY(io::FileDisk::open(
-        loop,
-        {.folder = options.folder, .create = unfinished_, .use_io_uring = options.use_io_uring}));
+    disk_ = SPATE_TRY(io::FileDisk::open(loop, {.folder = options.folder,
+                                                .create = unfinished_,
+                                                .use_io_uring = options.use_io_uring,
+                                                .lodger = options.lodger}));
     index_ = SPATE_TRY(kv::open_embedded_index(
         {.folder = options.folder + "/index", .create = unfinished_, .post = [&loop](Task task) {
            loop.post(std::move(task));

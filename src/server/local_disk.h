@@ -7,6 +7,7 @@
 
 #include "chunk/chunk_store.h"
 #include "io/event_loop.h"
+#include "io/lodger.h"
 
 namespace spate::server {
 
@@ -18,6 +19,8 @@ class LocalDisk {
     uint64_t capacity_bytes = 0;
     // Where the kernel forbids io_uring, threads are used whatever this says.
     bool use_io_uring = true;
+    // What shares the folder's file system, and gives way to the store. May be null.
+    io::Lodger* lodger = nullptr;
   };
 
   // Opens the disk, or makes a new one with a new id if the folder is missing or empty. Call it off

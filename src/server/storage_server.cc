@@ -11,6 +11,8 @@
 #include "chain/node_service.h"
 #include "io/tcp_network.h"
 #include "io/tcp_server.h"
+#include "kvcache/node/requests.h"
+#include "server/local_cache.h"
 #include "server/local_disk.h"
 
 namespace spate::server {
@@ -23,15 +25,17 @@ constexpr Duration stuck_thread_timeout = 10s;
 // One disk and the thread that owns it.
 class DiskThread {
  public:
-  Result<> open(const io::ClusterKey& key, LocalDisk::Options options,
-                chain::DiskOptions background) {
-    path_ = std::filesystem::absolute(options.folder).lexically_normal();
-    disk_ = SPATE_TRY(LocalDisk::open(loop_, std::move(options)));
+  Result<> open(const io::ClusterKey& key, const std::string& folder,
+                const StorageOptions& options) {
+    path_ = std::filesystem::absolute(folder).lexically_normal();
+    disk_ = SPATE_TRY(LocalDisk::open(
+        loop_, {folder, options.capacity_bytes, options.use_io_uring, &cache_->service()}));
     network_ = io::make_tcp_network(loop_, key);
     return loop_.run([&]() -> Result<> {
       service_ = std::make_unique<chain::DiskService>(disk_->id(), disk_->store(), loop_, *network_,
                                                       SPATE_TRY(disk_->store().pending_keys()),
-                                                      background);
+                                                      options.background);
+      start_cache(options);
       keep_reporting();
       return {};
     });
@@ -40,6 +44,7 @@ class DiskThread {
   // Releases everything but the loop, which must have stopped.
   void close() {
     cleaner_.reset();
+    cache_.reset();
     service_.reset();
     network_.reset();
     disk_.reset();
@@ -52,6 +57,10 @@ class DiskThread {
     return {service_.get(), std::bind_front(&io::EventLoop::dispatch, &loop_)};
   }
 
+  kvcache::Requests::Disk for_cache_requests() {
+    return {&cache_->service(), std::bind_front(&io::EventLoop::dispatch, &loop_)};
+  }
+
   chain::NodeAgent::Disk for_agent() {
     return {.status = std::bind_front(&DiskThread::status, this),
             .join = std::bind_front(&LocalDisk::join, disk_.get()),
@@ -59,6 +68,15 @@ class DiskThread {
   }
 
  private:
+  void start_cache(const StorageOptions& options) {
+    kvcache::Store::Options store{
+        .disk = disk_->id(),
+        .memory_bytes = options.cache_memory_bytes,
+        .capacity_bytes = options.capacity_bytes,
+        .file_bytes = [this] { return disk_->store().usage().used_bytes; }};
+    cache_->start({path_, options.use_io_uring, std::move(store)});
+  }
+
   // A recent copy, so that a busy disk cannot hold up a heartbeat.
   chain::DiskStatus status() const {
     const std::lock_guard lock(mutex_);
@@ -76,6 +94,7 @@ class DiskThread {
     }
     loop_.post([this, routing = std::move(routing), lease_end] {
       service_->renew(routing, lease_end);
+      cache_->service().renew(routing, lease_end);
       report();
     });
   }
@@ -96,6 +115,7 @@ class DiskThread {
 
   void report() {
     chain::DiskStatus status = service_->status();
+    status.counters.merge(cache_->service().counters());
     const std::lock_guard lock(mutex_);
     status_ = std::move(status);
     reported_at_ = loop_.now();
@@ -108,6 +128,7 @@ class DiskThread {
 
   io::EventLoop loop_{"spate-disk"};
   std::string path_;
+  std::unique_ptr<LocalCache> cache_ = std::make_unique<LocalCache>(loop_);
   std::unique_ptr<LocalDisk> disk_;
   std::unique_ptr<io::Network> network_;
   std::unique_ptr<chain::DiskService> service_;
@@ -137,16 +158,17 @@ struct StorageServer::Parts {
   std::unique_ptr<io::Network> network;
   std::unique_ptr<io::TcpServer> listener;
   std::optional<chain::NodeService> service;
+  std::optional<kvcache::Requests> cache_requests;
   std::optional<chain::NodeAgent> agent;
   size_t next_loop = 0;  // Owned by the control loop.
 };
 
 Result<> StorageServer::Parts::open_disks(const io::ClusterKey& key) {
   std::unordered_map<DiskId, chain::NodeService::Disk> services;
+  std::unordered_map<DiskId, kvcache::Requests::Disk> caches;
   for (const std::string& folder : options.disks) {
     DiskThread& disk = *disks.emplace_back(std::make_unique<DiskThread>());
-    const Result<> opened =
-        disk.open(key, {folder, options.capacity_bytes, options.use_io_uring}, options.background);
+    const Result<> opened = disk.open(key, folder, options);
     if (!opened) {
       // A dead device must not take the node's other disks with it.
       if (opened.error().code != EIO && opened.error().code != EROFS) return opened;
@@ -159,9 +181,11 @@ Result<> StorageServer::Parts::open_disks(const io::ClusterKey& key) {
     if (!services.emplace(disk.id(), disk.for_requests()).second) {
       return fail(EINVAL, "{} is a copy of another of this node's disks", folder);
     }
+    caches.emplace(disk.id(), disk.for_cache_requests());
   }
   if (disks.empty()) return fail(EIO, "none of the node's disks works");
   service.emplace(std::move(services));
+  cache_requests.emplace(std::move(caches));
   return {};
 }
 
@@ -190,7 +214,13 @@ Result<std::unique_ptr<StorageServer>> StorageServer::start(StorageOptions optio
       [&parts](io::Lane) -> io::EventLoop& {
         return parts.disks[parts.next_loop++ % parts.disks.size()]->loop();
       },
-      std::bind_front(&chain::NodeService::handle, &*parts.service));
+      [files = &*parts.service, caches = &*parts.cache_requests](io::Request request,
+                                                                 Callback<io::Reply> done) {
+        if (kvcache::Requests::serves(request.method)) {
+          return caches->handle(request, std::move(done));
+        }
+        files->handle(std::move(request), std::move(done));
+      });
   parts.network = io::make_tcp_network(parts.control_loop, key);
   std::vector<chain::NodeAgent::Disk> disks;
   disks.reserve(parts.disks.size());

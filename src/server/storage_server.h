@@ -23,6 +23,8 @@ struct StorageOptions {
   std::vector<std::string> disks;
   // For each disk. Zero means as much as its file system has room for.
   uint64_t capacity_bytes = 0;
+  // For each disk: the memory for the values of KV caches that are read often.
+  uint64_t cache_memory_bytes = 256 * mib;
   bool use_io_uring = true;
   std::string rack;
   chain::DiskOptions background;

@@ -21,6 +21,16 @@ inline constexpr Duration heartbeat_interval = 500ms;
 inline constexpr Duration node_lease = 2500ms;
 inline constexpr Duration failure_timeout = 3s;
 
+// These keep the catalogue within the store's limit on a value.
+inline constexpr size_t max_caches = 128;
+inline constexpr size_t max_cache_name_bytes = 128;
+inline constexpr uint64_t min_cache_bytes = mib;
+inline constexpr uint64_t max_cache_bytes = uint64_t{1} << 60;
+inline constexpr uint64_t default_cache_bytes = 16 * gib;
+inline constexpr Duration max_cache_ttl = 3650 * 24h;
+
+template <>
+struct Procedure<CacheRequestT> : ProcedureIs<Method::cache, EmptyT> {};
 template <>
 struct Procedure<TableRequestT> : ProcedureIs<Method::table, TableReplyT> {};
 template <>

@@ -14,6 +14,7 @@ enum class Method : uint16_t {
   status = 102,
   node = 103,
   table = 104,
+  cache = 105,
 
   stat = 200,
   open = 201,
@@ -52,6 +53,11 @@ enum class Method : uint16_t {
   links = 401,
   names = 402,
   inspect = 403,
+
+  cache_get = 500,
+  cache_put = 501,
+  cache_delete = 502,
+  cache_stats = 503,
 };
 
 // Specialised for each request type, to give its `method` and its `Reply`.

@@ -29,6 +29,15 @@ Completion = struct(tag=c_uint64, result=c_int64, message=c_char_p)
 WholeFile = struct(
     path=c_char_p, buffer=c_void_p, capacity=c_size_t, data=c_void_p, length=c_uint64, code=c_int64
 )
+CacheOptions = struct(
+    size=c_size_t, capacity=c_uint64, ttl_ms=c_uint64, replicas=c_uint32, timeout_ms=c_uint32
+)
+CacheItem = struct(
+    key=c_char_p, key_length=c_size_t, buffer=c_void_p, length=c_size_t, result=c_int64
+)
+PageScope = struct(
+    size=c_size_t, model=c_char_p, dtype=c_char_p, salt=c_char_p, page_tokens=c_uint32
+)
 # As a program built with an older, shorter header would have it.
 Attributes = struct(size=c_size_t, inode=c_uint64, length=c_uint64, mode=c_uint32, links=c_uint32)
 
@@ -60,6 +69,9 @@ def api():
     library.spate_queue_reap.argtypes = [c_void_p] * 2 + [c_size_t] * 2 + [ctypes.c_int, c_size_t]
     library.spate_read_files.argtypes = [c_void_p, c_void_p, c_size_t, c_size_t]
     library.spate_free.argtypes = [c_void_p]
+    for name in ("put", "get", "sizes", "match_prefix", "delete"):
+        getattr(library, f"spate_cache_{name}").argtypes = [c_void_p] * 2 + [c_size_t] * 2
+    library.spate_page_keys.argtypes = [c_void_p, c_void_p, c_size_t, c_void_p, c_size_t]
     return library
 
 
@@ -224,6 +236,51 @@ def test_whole_files_fail_one_by_one(api, client, a):
     assert [file.length for file in files[1:5]] == [5] * 4
     assert [buffer.value for buffer in buffers] == [b"12345-", b"------"]
     assert api.spate_read_files(client, files, 1, 8) == -errno.EINVAL
+
+
+def on_items(function, cache, buffers):
+    """Gives what the call returns, and each item's result."""
+    items = [CacheItem(key, len(key), ctypes.addressof(b), len(b)) for key, b in buffers.items()]
+    array = (CacheItem * len(items))(*items)
+    return function(cache, array, len(array), sizeof(CacheItem)), [item.result for item in array]
+
+
+def test_a_cache_is_made_filled_read_and_dropped(api, client):
+    assert api.spate_cache_open(client, b"c", 0, None, byref(c_void_p())) == -errno.ENOENT
+    options = CacheOptions(sizeof(CacheOptions), capacity=1 << 30, ttl_ms=3_600_000, replicas=2)
+    cache = make(api.spate_cache_open, client, b"c", CREATE, byref(options))
+    assert api.spate_disconnect(client) == -errno.EBUSY
+    buffer = ctypes.create_string_buffer
+    values = {b"a\0b": buffer(b"first", 5), b"long": buffer(9000)}
+    assert on_items(api.spate_cache_put, cache, values) == (0, [0, 0])
+    assert on_items(api.spate_cache_put, cache, {b"": buffer(1)})[0] == -errno.EINVAL
+
+    into = {b"a\0b": buffer(100), b"long": buffer(100), b"a": buffer(100)}
+    assert on_items(api.spate_cache_get, cache, into) == (1, [5, -errno.ERANGE, -errno.ENOENT])
+    assert into[b"a\0b"].raw[:5] == b"first"
+    assert on_items(api.spate_cache_sizes, cache, into) == (2, [5, 9000, -errno.ENOENT])
+    assert on_items(api.spate_cache_match_prefix, cache, into)[0] == 2
+    stats = (c_uint64 * 11)(88)
+    assert api.spate_cache_stats(cache, stats) == 0
+    assert list(stats) == [88, 1 << 30, 3_600_000, 2, 4, 2 * 4 * 4096, 4, 0, 0, 1, 1]
+    assert on_items(api.spate_cache_delete, cache, into)[0] == 2
+
+    assert api.spate_cache_drop(client, b"c") == 0
+    assert on_items(api.spate_cache_put, cache, values) == (2, [-errno.ENOENT] * 2)
+    assert b"no cache named c" in api.spate_last_error()
+    assert api.spate_cache_close(cache) == api.spate_cache_close(None) == 0
+
+
+def test_page_keys_depend_on_the_dtype_and_need_room(api):
+    def keys_of(dtype, room=64):
+        scope = PageScope(sizeof(PageScope), b"model", dtype, None, page_tokens=2)
+        keys = ctypes.create_string_buffer(room)
+        return api.spate_page_keys(byref(scope), (c_int64 * 5)(*range(5)), 5, keys, room), keys.raw
+
+    count, keys = keys_of(b"float16")
+    assert (count, keys) == keys_of(b"float16") and count == 2
+    assert keys[:32] != keys[32:] != keys_of(b"bfloat16")[1][32:]
+    assert (keys_of(b"float16", 63)[0], keys_of(None)[0]) == (-errno.ERANGE, -errno.EINVAL)
 
 
 def test_an_overwrite_reaches_a_mounts_cache_without_a_close(api, client, path, a):

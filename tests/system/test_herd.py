@@ -44,6 +44,16 @@ def test_the_metadata_benchmark_runs_each_step_and_leaves_nothing(cluster):
     assert not list(cluster.a.iterdir())
 
 
+def test_the_cache_benchmark_makes_the_cache_collect_and_leaves_nothing(cluster):
+    flags = ["--size=1M", "--block=16k", "--capacity=4M", "--seconds=2", "--put-rate=20M"]
+    figures = json.loads(cluster.run("bench", "kvcache", *flags, "--json").stdout)
+    idle, busy = figures["idle"], figures["collecting"]
+    assert idle["hits"] > 0 and idle["misses"] == idle["removals_per_s"] == 0
+    assert busy["removals_per_s"] > 0 and 0 < busy["most_used_bytes"] <= 4 << 20
+    assert json.loads(cluster.run("kvcache", "list", "--json").stdout) == {"caches": []}
+    assert "needs --seconds" in cluster.error_of("bench", "kvcache", "--put-rate=1M", status=2)
+
+
 def test_a_flag_of_another_workload_is_refused(cluster):
     assert "takes no --depth" in cluster.error_of("bench", "herd", "--depth", "4", status=2)
     assert "takes no --clients" in cluster.error_of("bench", "read", "--clients", "4", status=2)

@@ -58,7 +58,7 @@ class ModelCluster : public ::testing::Test {
   }
 
   void restart_manager() {
-    Records records{.cluster = stored_.cluster};
+    Records records{.cluster = stored_.cluster, .caches = stored_.caches};
     for (const auto& [id, node] : stored_.nodes) records.nodes.push_back(node);
     for (const auto& [id, chain] : stored_.chains) records.chains.push_back(chain);
     membership.emplace(std::move(records), Membership::Options{.replace_after = replace_after},
@@ -195,6 +195,7 @@ class ModelCluster : public ::testing::Test {
     const std::optional<Records> unsaved = membership->unsaved();
     if (!unsaved) return;
     stored_.cluster = unsaved->cluster;
+    if (unsaved->caches) stored_.caches = unsaved->caches;
     for (const NodeId id : unsaved->forgotten_nodes) stored_.nodes.erase(id);
     for (const auto& node : unsaved->nodes) stored_.nodes[node.id] = node;
     for (const auto& chain : unsaved->chains) {
@@ -229,6 +230,7 @@ class ModelCluster : public ::testing::Test {
     wire::ClusterRecordT cluster;
     std::map<NodeId, wire::NodeRecordT> nodes;
     std::map<ChainId, wire::ChainRecordT> chains;
+    std::optional<wire::CacheCatalogT> caches;
   } stored_;
   std::map<ChainVersion, int> sync_beats_;
   uint32_t serial_ = 0;
