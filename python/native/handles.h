@@ -64,6 +64,7 @@ inline nb::bytes to_python(const std::string& text) { return nb::bytes(text.data
 nb::tuple to_python(const wire::InodeT& inode);
 
 void bind_names(nb::class_<Connection>& connection);
+void bind_caches(nb::module_& module, nb::class_<Connection>& connection);
 void bind_files(nb::module_& module, nb::class_<Connection>& connection);
 
 }  // namespace spate::python

@@ -80,6 +80,7 @@ void bind(nb::module_& module) {
   connection.def_prop_ro("is_inherited", &Connection::is_inherited).def("cluster_id", cluster_id);
   bind_names(connection);
   bind_files(module, connection);
+  bind_caches(module, connection);
   module.def("find_cluster", find_cluster);
   module.def("connect", connect, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   module.def("crc32", crc32);

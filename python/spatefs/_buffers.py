@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from . import _native
@@ -59,6 +59,15 @@ def pin(buffers: Iterable[Buffer]) -> None:
         whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage())
         with contextlib.suppress(RuntimeError):  # NumPy is not installed.
             whole.numpy()
+
+
+@contextlib.contextmanager
+def pinned_if_interrupted(buffers: Iterable[Buffer]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        pin(buffers)
+        raise
 
 
 def crc32(data: Buffer, seed: int = 0) -> int:

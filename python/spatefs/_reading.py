@@ -71,11 +71,8 @@ class Batch:
                     f"the {rest} bytes to the end do not fit in a buffer of {loan.size}"
                 )
             reads.append((file, offset, rest if length is None else min(length, rest), loan))
-        try:
+        with _buffers.pinned_if_interrupted(self._buffers):
             outcomes = connection.read(reads)
-        except BaseException:
-            _buffers.pin(self._buffers)
-            raise
         for index, outcome in zip(files, outcomes, strict=True):
             if isinstance(outcome, OSError):
                 self.fail(index, outcome)
