@@ -68,7 +68,7 @@ def measure_sealing(cluster: Spate, files: int) -> dict[str, Any]:
     dataset = {"files": files, "file_size": KIB}
     path = lay_out(cluster, **dataset)
     memory_before = client_memory(cluster, **dataset)
-    # Otherwise the servers would still have all of a small dataset in memory, and little of a large.
+    # Or the servers would still have all of a small dataset in memory, and little of a large one.
     run(cluster.spate, "down", "--data", cluster.state)
     cluster.start()
     seal_s = seal(cluster, path)

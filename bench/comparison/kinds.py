@@ -4,7 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from comparison import checkpoints, failures, herd, listing, native, report, training, workloads
+from comparison import (
+    checkpoints,
+    failures,
+    first_token,
+    herd,
+    kvcache,
+    listing,
+    native,
+    report,
+    training,
+    workloads,
+)
 
 Figures = dict[str, Any]
 
@@ -72,5 +83,16 @@ KINDS = {
         lambda system, scale: {"checkpoints": checkpoints.measure(system, scale)},
         checkpoints.tables,
         has_peers=True,
+    ),
+    "kvcache": Kind(
+        "the KV cache beside the bare disk and Redis",
+        lambda system, scale: {"kvcache": kvcache.measure(system, scale)},
+        lambda systems: with_memory(kvcache.tables(systems["spate"]["kvcache"]), systems),
+        tools=("fio", "redis-server", "redis-benchmark", "redis-cli"),
+    ),
+    "first-token": Kind(
+        "a language model's first token, with and without the KV cache",
+        lambda system, scale: {"first_token": first_token.measure(system, scale)},
+        first_token.tables,
     ),
 }
