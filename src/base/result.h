@@ -46,7 +46,8 @@ std::string error_text(int code);
 
 }  // namespace spate
 
-// Yields the value of a Result, or returns its error from the enclosing function.
+// Yields the value of a Result, or returns its error from the enclosing function. Keep it out of
+// the arguments of `new`, which has allocated by then and would leak.
 #define SPATE_TRY(...)                                                      \
   __extension__({                                                           \
     auto spate_tried = (__VA_ARGS__);                                       \

@@ -95,8 +95,8 @@ Result<std::unique_ptr<SharedMemory>> SharedMemory::attach(const std::string& fo
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < size) {
     return fail(EFBIG, "the limit on file sizes is below {} bytes", size);
   }
-  std::unique_ptr<SharedMemory> shared(
-      new SharedMemory(SPATE_TRY(open_private_folder(folder)), {}));
+  FileDescriptor opened = SPATE_TRY(open_private_folder(folder));
+  std::unique_ptr<SharedMemory> shared(new SharedMemory(std::move(opened), {}));
   shared->memory_ = find_memory(shared->folder_, name);
   if (!shared->memory_.valid()) {
     remove_dead_links(shared->folder_);
