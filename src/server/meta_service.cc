@@ -21,8 +21,6 @@
 namespace spate::server {
 namespace {
 
-// Workers get what cannot be served promptly, and mostly wait: for a read, a commit or a cut.
-constexpr size_t worker_threads = 32;
 constexpr size_t lease_threads = 8;
 // Few, so that a check takes little from the file system's users.
 constexpr size_t audit_threads = 2;
@@ -31,7 +29,7 @@ constexpr Duration intent_interval = 1s;
 constexpr Duration walk_interval = 200ms;
 constexpr Duration seal_interval = 100ms;
 
-static_assert(meta::Truncator::max_waiting <= worker_threads / 2);
+static_assert(meta::Truncator::max_waiting <= MetaService::worker_threads / 2);
 
 class Service final : public MetaService {
  public:

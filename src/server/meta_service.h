@@ -13,6 +13,9 @@ namespace spate::server {
 
 class MetaService {
  public:
+  // Workers get what cannot be served promptly, and mostly wait: for a read, a commit or a cut.
+  static constexpr size_t worker_threads = 32;
+
   // Makes the root directory in a new store. `routing` must be thread-safe and never give null.
   static Result<std::unique_ptr<MetaService>> start(kv::Store& store, io::ClusterKey key,
                                                     std::function<cluster::RoutingPtr()> routing);

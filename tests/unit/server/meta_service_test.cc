@@ -27,6 +27,7 @@ class TurnstileStore final : public kv::Store {
     if (std::string_view(thread.data()) == "meta-worker") {
       std::unique_lock lock(mutex_);
       const size_t ticket = ++arrivals_;
+      moved_.notify_all();
       moved_.wait(lock, [&] { return ticket <= passes_; });
     }
     return real_->begin();
@@ -36,6 +37,12 @@ class TurnstileStore final : public kv::Store {
     const std::lock_guard lock(mutex_);
     passes_ += count;
     moved_.notify_all();
+  }
+
+  bool holds_every_worker_soon() {
+    std::unique_lock lock(mutex_);
+    return moved_.wait_for(lock, 60s,
+                           [&] { return arrivals_ == passes_ + MetaService::worker_threads; });
   }
 
   size_t arrivals() {
@@ -90,8 +97,14 @@ class BusyMetaService : public ::testing::Test {
 };
 
 TEST_F(BusyMetaService, AQuietClientDoesNotWaitForTheBacklogOfAGreedyOne) {
+  ASSERT_TRUE(store.holds_every_worker_soon());
   auto quiet = stat_root(std::make_shared<io::Peer>());
-  store.let_through(backlog / 2);
+  // Ahead of it are the requests under way, and one turn of the greedy client. They pass singly, so
+  // that none can overtake a worker that the scheduler has paused.
+  for (size_t i = 0; i < MetaService::worker_threads + 2; ++i) {
+    store.let_through(1);
+    ASSERT_TRUE(store.holds_every_worker_soon());
+  }
   ASSERT_EQ(quiet.wait_for(60s), std::future_status::ready);
   testing::must(quiet.get());
 }
