@@ -44,6 +44,10 @@ endif()
 
 spate_library(kv/rocksdb spate_kv)
 target_link_libraries(spate_kv_rocksdb PRIVATE ${ROCKSDB_LIBRARY})
+spate_library(kv/postgres spate_kv)
+target_link_libraries(spate_kv_postgres PRIVATE PkgConfig::pq)
+spate_library(kv/fdb spate_kv ${CMAKE_DL_LIBS})
+spate_library(kv/engines spate_kv_rocksdb spate_kv_postgres spate_kv_fdb)
 
 spate_library(chunk spate_io spate_kv)
 spate_library(chain spate_cluster spate_chunk)
@@ -53,7 +57,7 @@ spate_library(fuse spate_client)
 target_link_libraries(spate_fuse PRIVATE PkgConfig::fuse)
 
 spate_library(kvcache/node spate_kvcache)
-spate_library(server spate_chain spate_meta spate_kvcache_node spate_kv_rocksdb)
+spate_library(server spate_chain spate_meta spate_kvcache_node spate_kv_engines)
 
 spate_library(cli spate_server spate_fuse spate_capi CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_link_libraries(spate_cli PRIVATE PkgConfig::toml)

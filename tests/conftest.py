@@ -1,12 +1,20 @@
+import os
 import shutil
 import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
 
 import sanitizers
 from cluster import Cluster
+from comparison.databases import Postgres, fdb_url
 from hosts import HostedCluster
+
+FDB_CLUSTER_FILE = os.environ.get("SPATE_TEST_FDB")
+# With an engine here, every cluster from `spate up` has its metadata there.
+ENGINE_OF_ALL = os.environ.get("SPATE_TEST_STORE")
+NEEDS_FDB = pytest.mark.skipif(not FDB_CLUSTER_FILE, reason="SPATE_TEST_FDB is not set")
 
 
 @pytest.fixture
@@ -27,13 +35,41 @@ def scratch(monkeypatch):
         pytest.fail("\n".join(found), pytrace=False)
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["postgresql", pytest.param("fdb", marks=[pytest.mark.fdb, NEEDS_FDB])])
+def engine(request):
+    """Each engine that several meta servers can share."""
+    return request.param
+
+
 @pytest.fixture
-def new_cluster(scratch):
+def new_store(request):
+    """Gives the URL of an empty store on such an engine."""
+
+    def make(engine):
+        name = f"test_{uuid.uuid4().hex[:16]}"
+        if engine == "fdb":
+            return fdb_url(FDB_CLUSTER_FILE, name)
+        return request.getfixturevalue("postgres").new_store(name)
+
+    return make
+
+
+@pytest.fixture
+def new_cluster(scratch, new_store):
     """Makes clusters that are not up yet."""
     made = []
 
     def make(kind=Cluster):
         made.append(kind(scratch / f"cluster-{len(made)}"))
+        if ENGINE_OF_ALL:
+            metas = os.environ.get("SPATE_TEST_METAS", "3")
+            made[-1].first_flags = ["--store", new_store(ENGINE_OF_ALL), "--metas", metas]
         return made[-1]
 
     yield make

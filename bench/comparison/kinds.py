@@ -13,6 +13,7 @@ from comparison import (
     listing,
     native,
     report,
+    stores,
     training,
     workloads,
 )
@@ -55,6 +56,11 @@ KINDS = {
         "pauses while nodes fail and join",
         failures.measure,
         lambda systems: with_memory(report.failures_tables(systems["spate"]), systems),
+    ),
+    "stores": Kind(
+        "metadata rates on each engine, and pauses while meta servers fail",
+        stores.measure,
+        lambda systems: stores.tables(systems["spate"]),
     ),
     "listing": Kind(
         "huge directories",

@@ -7,6 +7,7 @@ import json
 import os
 import shlex
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 
 from comparison.host import (
@@ -58,8 +59,10 @@ class System(ABC):
 
 
 class Spate(System):
+    flags: Sequence[str] = ()  # More, for `spate up`.
+
     def up(self, nodes: int) -> None:
-        flags = [f"--nodes={nodes}", "--replicas=3", "--detach"]
+        flags = [f"--nodes={nodes}", "--replicas=3", "--detach", *self.flags]
         run(self.spate, "up", self.mount, "--data", self.state, *flags)
 
     def start(self) -> None:

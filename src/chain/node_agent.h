@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chain/disk_status.h"
+#include "cluster/meta_servers.h"
 #include "cluster/routing.h"
 #include "io/clock.h"
 #include "io/rpc.h"
@@ -33,6 +34,8 @@ class NodeAgent {
     // Called at most once, if the manager turns the node away before it has joined, or removes it.
     // The agent stops.
     std::function<void(Error)> on_refused;
+    // The last routing that the node acted on before it started. May be null.
+    cluster::RoutingPtr remembered;
   };
 
   NodeAgent(io::Scheduler& scheduler, io::Network& network, Options options,
@@ -49,7 +52,10 @@ class NodeAgent {
   const Options options_;
   const std::vector<Disk> disks_;
   cluster::RoutingPtr routing_ = std::make_shared<cluster::Routing>();
-  size_t meta_position_ = 0;
+  // As `routing_`, once there is one.
+  cluster::RoutingPtr remembered_;
+  bool sends_remembered_ = false;
+  cluster::MetaServers servers_;
   std::optional<bool> in_touch_;
 };
 

@@ -113,7 +113,8 @@ Result<Child> Child::start(const Options& options) {
   Pipe launched = SPATE_TRY(make_pipe());
   std::vector<std::string> words = options.words;
   words.insert(words.begin(), binary);
-  std::vector<std::string> environment{fmt::format("{}={}", ready_variable, ready.writer.get())};
+  std::vector<std::string> environment = options.environment;  // getenv() takes the first.
+  environment.push_back(fmt::format("{}={}", ready_variable, ready.writer.get()));
   for (char** variable = environ; *variable != nullptr; ++variable) {
     environment.emplace_back(*variable);
   }

@@ -22,6 +22,8 @@ class Child {
     std::string log_file;
     // If not empty, the process holds a POSIX write lock on this file for as long as it lives.
     std::string lock_file;
+    // NAME=VALUE, each overriding this process's own.
+    std::vector<std::string> environment;
   };
 
   static Result<Child> start(const Options& options);

@@ -11,6 +11,8 @@ void add_env(Program& program);
 void add_status(Program& program);
 void add_node(Program& program);
 void add_fsck(Program& program);
+void add_backup(Program& program);
+void add_restore(Program& program);
 
 void add_meta(Program& program);
 void add_storage(Program& program);

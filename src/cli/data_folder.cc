@@ -31,6 +31,12 @@ void declare_data_flag(Command& command, std::string& into) {
                  "The local cluster's folder (default: ~/.local/share/spate)");
 }
 
+std::string meta_name(uint32_t number) {
+  return number == 1 ? "meta" : fmt::format("meta-{}", number);
+}
+
+bool is_meta_name(std::string_view name) { return name.starts_with(meta_name()); }
+
 std::string node_name(uint32_t number) { return fmt::format("storage-{}", number); }
 
 std::string mount_name(const std::string& mount_point) {

@@ -17,7 +17,8 @@ namespace spate::cli {
 void declare_data_flag(Command& command, std::string& into);
 
 // Each process of a cluster has a name, which its files carry.
-inline constexpr std::string_view meta_name = "meta";
+std::string meta_name(uint32_t number = 1);
+bool is_meta_name(std::string_view name);
 std::string node_name(uint32_t number);
 std::string mount_name(const std::string& mount_point);
 

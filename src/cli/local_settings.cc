@@ -38,14 +38,11 @@ Result<wire::LocalSettingsT> settle(const wire::LocalSettingsT& asked,
     return fail(EINVAL, "this cluster has data on {} nodes, so it cannot shrink to --nodes {}",
                 saved->nodes, asked.nodes);
   }
-  if (!asked.store.empty() && asked.store != saved->store) {
-    return fail(EINVAL, "this cluster was made with another --store, which cannot change");
-  }
   wire::LocalSettingsT settings = *saved;
   settings.nodes = std::max(asked.nodes, saved->nodes);
   // The running processes were given these when they started.
   const auto take = [&](auto field, std::string_view flag) -> Result<> {
-    if (asked.*field == 0 || asked.*field == settings.*field) return {};
+    if (asked.*field == wire::LocalSettingsT().*field || asked.*field == settings.*field) return {};
     if (is_running) {
       return fail(EBUSY, "the cluster is running with another {}; run 'spate down' to change it",
                   flag);
@@ -53,6 +50,10 @@ Result<wire::LocalSettingsT> settle(const wire::LocalSettingsT& asked,
     settings.*field = asked.*field;
     return {};
   };
+  SPATE_TRY(take(&wire::LocalSettingsT::store, "--store"));
+  if (asked.metas >= saved->metas)
+    settings.metas = asked.metas;  // Only more can join a running one.
+  SPATE_TRY(take(&wire::LocalSettingsT::metas, "--metas"));
   SPATE_TRY(take(&wire::LocalSettingsT::port, "--port"));
   SPATE_TRY(take(&wire::LocalSettingsT::capacity_bytes, "--capacity"));
   SPATE_TRY(take(&wire::LocalSettingsT::replace_after_ms, "--replace-after"));

@@ -13,6 +13,7 @@
 #include "cli/mount_point.h"
 #include "cli/output.h"
 #include "cli/status.h"
+#include "cli/stores.h"
 #include "client/options.h"
 #include "io/tcp_network.h"
 #include "wire/cluster.h"
@@ -71,8 +72,6 @@ class Starter {
         signals_(signals),
         key_file_(client::key_file(folder.path())) {}
 
-  std::string address() const { return loopback(plan_.settings.port); }
-
   Result<StartedCluster> start() {
     // Each round looks again for what is missing: a process that was killed a moment ago may
     // still have held its lock in the round before.
@@ -81,7 +80,7 @@ class Starter {
     uint64_t bytes_left = 0;
     while (true) {
       const size_t started_before = started_.size();
-      SPATE_TRY(start_meta());
+      SPATE_TRY(start_metas());
       const Readiness readiness = SPATE_TRY(start_rest());
       const wire::RecoveryT& recovery = readiness.recovery;
       if (readiness.problem.empty()) return finish("");
@@ -116,6 +115,24 @@ class Starter {
   }
 
  private:
+  uint32_t meta_count() const { return std::max(plan_.settings.metas, 1U); }
+
+  uint16_t& port_of(uint32_t meta) {
+    if (meta == 1) return plan_.settings.port;
+    std::vector<uint16_t>& ports = plan_.settings.more_ports;
+    ports.resize(std::max<size_t>(ports.size(), meta - 1));
+    return ports[meta - 2];
+  }
+
+  std::string first_address() const { return loopback(plan_.settings.port); }
+
+  // Of all the meta servers.
+  std::string address() {
+    std::string list = first_address();
+    for (uint32_t meta = 2; meta <= meta_count(); ++meta) list += "," + loopback(port_of(meta));
+    return list;
+  }
+
   Result<StartedCluster> finish(std::string caveat) {
     SPATE_TRY(start_mount());
     return StartedCluster{address(), static_cast<uint32_t>(node_names().size()), std::move(caveat)};
@@ -126,12 +143,14 @@ class Starter {
     return {};
   }
 
-  Result<> launch(const std::string& name, std::vector<std::string> words) {
+  Result<> launch(const std::string& name, std::vector<std::string> words,
+                  std::vector<std::string> environment = {}) {
     words.push_back("--key-file=" + key_file_);
     set_aside_if_large(folder_.log_file(name));
     Child child = SPATE_TRY(Child::start({.words = std::move(words),
                                           .log_file = folder_.log_file(name),
-                                          .lock_file = folder_.lock_file(name)}));
+                                          .lock_file = folder_.lock_file(name),
+                                          .environment = std::move(environment)}));
     children_.insert_or_assign(name, std::move(child));
     started_.push_back(name);
     return {};
@@ -159,35 +178,42 @@ class Starter {
     return !children_.contains(name) && !SPATE_TRY(folder_.find_process(name));
   }
 
-  Result<std::string> start_meta_on(uint16_t port) {
+  Result<std::string> start_meta_on(const std::string& name, uint16_t port) {
     const wire::LocalSettingsT& settings = plan_.settings;
-    const std::string name(meta_name);
     const std::string store = settings.store.empty() ? folder_.home(name) : settings.store;
-    std::vector<std::string> words{"meta", "--store=" + store, "--listen=" + loopback(port),
+    std::vector<std::string> words{"meta", "--listen=" + loopback(port),
                                    fmt::format("--replicas={}", settings.replicas),
                                    fmt::format("--expect-nodes={}", settings.nodes)};
     if (settings.replace_after_ms != 0) {
       words.push_back(fmt::format("--replace-after={}ms", settings.replace_after_ms));
     }
-    SPATE_TRY(launch(name, std::move(words)));
+    SPATE_TRY(launch(name, std::move(words), {fmt::format("{}={}", store_variable, store)}));
     return await_ready(name, "the meta server");
   }
 
-  Result<> start_meta() {
-    if (!SPATE_TRY(is_missing(std::string(meta_name)))) return {};
-    uint16_t& port = plan_.settings.port;
-    const bool tries_default = port == 0 && plan_.try_default_port;
-    Result<std::string> bound = start_meta_on(tries_default ? default_port : port);
-    if (tries_default && !bound && bound.error().code == EADDRINUSE) bound = start_meta_on(0);
-    port = SPATE_TRY(io::parse_address(SPATE_TRY(std::move(bound)))).port;
-    SPATE_TRY(folder_.save_settings(plan_.settings));
-    return replace_file(client::address_file(folder_.path()), address() + "\n");
+  Result<> start_metas() {
+    for (uint32_t meta = 1; meta <= meta_count(); ++meta) {
+      const std::string name = meta_name(meta);
+      if (!SPATE_TRY(is_missing(name))) continue;
+      uint16_t& port = port_of(meta);
+      const bool tries_default = meta == 1 && port == 0 && plan_.try_default_port;
+      Result<std::string> bound = start_meta_on(name, tries_default ? default_port : port);
+      // Clients learn of the others from the first, so those may move.
+      if ((tries_default || meta > 1) && !bound && bound.error().code == EADDRINUSE) {
+        bound = start_meta_on(name, 0);
+      }
+      port = SPATE_TRY(io::parse_address(SPATE_TRY(std::move(bound)))).port;
+      SPATE_TRY(folder_.save_settings(plan_.settings));
+    }
+    if (announced_ == address()) return {};
+    announced_ = address();
+    return replace_file(client::address_file(folder_.path()), announced_ + "\n");
   }
 
   // Only the manager knows which nodes have been removed, so none starts until it has answered.
   Result<Readiness> start_rest() {
     const Result<wire::StatusReplyT> status =
-        ask_status(address(), SPATE_TRY(io::ClusterKey::load(key_file_)));
+        ask_status(first_address(), SPATE_TRY(io::ClusterKey::load(key_file_)));
     if (!status && !io::is_transient(status.error())) return fail(status.error());
     if (status) note_removed(*status);
     SPATE_TRY(check_children());
@@ -263,7 +289,7 @@ class Starter {
     const std::string name = mount_name(point);
     const std::optional<std::string> mounted = mounted_cluster(point);
     if (mounted && !is_stale_mount(point)) {
-      if (*mounted == address()) return {};
+      if (mounted->substr(0, mounted->find(',')) == first_address()) return {};
       return fail(EBUSY, "{} is already a mount of the cluster at {}", point, *mounted);
     }
     // A process may be left whose mount was detached.
@@ -285,6 +311,7 @@ class Starter {
   std::map<std::string, Child> children_;
   std::vector<std::string> started_;  // In order.
   std::set<std::string> removed_;
+  std::string announced_;  // In the address file.
   bool keeps_running_ = false;
 };
 

@@ -77,8 +77,10 @@ Result<> stop_processes(const DataFolder& folder, const std::vector<std::string>
 Result<> stop_cluster(const DataFolder& folder, IfBusy if_busy) {
   const std::vector<std::string> mount_points = SPATE_TRY(folder.mount_points());
   for (const std::string& point : mount_points) SPATE_TRY(stop_mount(folder, point, if_busy));
-  // The meta server goes before the storage nodes, on which its background jobs call.
-  SPATE_TRY(stop_processes(folder, {std::string(meta_name)}));
+  // The meta servers go before the storage nodes, on which their background jobs call.
+  std::vector<std::string> metas = SPATE_TRY(folder.running());
+  std::erase_if(metas, std::not_fn(is_meta_name));
+  SPATE_TRY(stop_processes(folder, metas));
   return stop_processes(folder, SPATE_TRY(folder.running()));
 }
 

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/daemon.h"
+#include "cli/stores.h"
 #include "client/options.h"
 #include "cluster/membership.h"
 #include "server/meta_server.h"
@@ -20,6 +21,7 @@ Result<std::string> default_key_file() {
 
 Result<> run_meta(server::MetaOptions options, const AnnounceReady& announce_ready) {
   if (options.key_file.empty()) options.key_file = SPATE_TRY(default_key_file());
+  options.store_url = SPATE_TRY(store_or_default(options.store_url));
   const StopSignals signals;
   const auto server = SPATE_TRY(server::MetaServer::start(options));
   log::info("serving metadata on {}, with the key in {}", server->address().text(),
@@ -33,10 +35,10 @@ Result<> run_meta(server::MetaOptions options, const AnnounceReady& announce_rea
 }  // namespace
 
 void add_meta(Program& program) {
-  Command& command = program.add("meta", "Run a meta server, with the cluster's manager");
+  Command& command = program.add("meta", "Run a meta server; one of them is the cluster's manager");
   auto& options = command.make<server::MetaOptions>();
-  command.option("--store", as_text(options.store_url, "URL"), "The store: rocksdb:DIR, or DIR")
-      .require();
+  command.option("--store", as_text(options.store_url, "URL"),
+                 "DIR, postgresql://... or fdb:CLUSTER_FILE (default: $SPATE_STORE)");
   command.option("--listen", as_address(options.listen), "The address to serve on").require();
   command.option("--key-file", as_text(options.key_file, "FILE"),
                  "The cluster's key, made with a new store (default: $SPATE_KEY_FILE)");

@@ -45,6 +45,7 @@ JsonObject to_json(const wire::NodeStatusT& node) {
       .set("role", wire::EnumNameRole(node.role))
       .set("address", node.address)
       .set("state", wire::EnumNameNodeState(node.state))
+      .set("manager", node.manager)
       .set("duty", wire::EnumNameNodeDuty(node.duty))
       .set("rack", node.rack)
       .set("chains", node.chains)
@@ -94,6 +95,7 @@ JsonObject to_json(const wire::StatusReplyT& status) {
       .set("notes", status.notes)
       .set("recovery", to_json(recovery_of(status)))
       .set("cluster", hexadecimal_id(raw(status.cluster)))
+      .set("store", status.store)
       .set("replicas", status.replicas)
       .set("min_replicas", status.min_replicas)
       .set("chains", status.chains)
@@ -150,6 +152,7 @@ std::string to_text(const wire::StatusReplyT& status) {
                         recovery.degraded_chains > 0 ? "Recovery" : "Rebalancing",
                         work_left(recovery), recovery.syncing_chains);
   }
+  if (!status.store.empty()) text += fmt::format("Metadata is in {}\n", printable(status.store));
   text += fmt::format("Files use {} of {} (replicas: {}, chains: {})\n\n",
                       format_size(status.used_bytes), format_size(status.capacity_bytes),
                       status.replicas, status.chains);
@@ -177,6 +180,7 @@ std::string nodes_table(const wire::StatusReplyT& status) {
   std::vector<Row> rows{{"NODE", "ROLE", "STATE", "ADDRESS", "RACK", "PID", "CHAINS", "DISKS"}};
   for (const auto& node : status.nodes) {
     std::string state = wire::EnumNameNodeState(node->state);
+    if (node->manager) state += ",manager";
     if (node->duty != wire::NodeDuty::active) {
       state += fmt::format(",{}", wire::EnumNameNodeDuty(node->duty));
     }

@@ -9,21 +9,21 @@
 #include "cli/local_stop.h"
 #include "cli/mount_point.h"
 #include "cli/output.h"
+#include "cli/stores.h"
 #include "fuse/mount.h"
-#include "server/meta_server.h"
 #include "wire/cluster.h"
 
 namespace spate::cli {
 namespace {
 
 constexpr uint32_t max_local_nodes = 64;
+constexpr uint32_t max_local_metas = 16;
 
 struct UpFlags {
   std::string mount_point;
   std::string data;
   wire::LocalSettingsT settings;
   const Flag* port = nullptr;
-  uint32_t metas = 1;
   bool detach = false;
 };
 
@@ -42,19 +42,52 @@ bool is_within(const std::string& path, const std::string& folder) {
 }
 
 // The flags' settings, with the store named as a later `up` from any folder would name it.
-Result<wire::LocalSettingsT> asked_settings(const UpFlags& flags, const DataFolder& folder) {
+Result<wire::LocalSettingsT> asked_settings(const UpFlags& flags) {
   wire::LocalSettingsT asked = flags.settings;
   if (asked.store.empty()) return asked;
-  const std::string store = SPATE_TRY(real_path(SPATE_TRY(server::store_folder(asked.store))));
-  asked.store = store == folder.home(meta_name) ? "" : "rocksdb:" + store;
+  kv::StoreUrl url = SPATE_TRY(kv::StoreUrl::parse(asked.store));
+  if (url.scheme != kv::StoreUrl::Scheme::postgresql) {
+    url.location = SPATE_TRY(real_path(url.location));
+  }
+  asked.store = url.text();
   return asked;
+}
+
+// A new store would found a new cluster, which the nodes' disks would refuse to join.
+Result<> check_new_store(const kv::StoreUrl& url) {
+  const auto store = open_existing_store(url);
+  if (store) return {};
+  if (store.error().code != ENOENT) return fail(store.error());
+  return fail(EINVAL, "{}; to change --store, first 'spate restore' a backup into the new one",
+              store.error().message);
+}
+
+Result<wire::LocalSettingsT> choose_settings(const DataFolder& folder,
+                                             const wire::LocalSettingsT& asked,
+                                             std::optional<wire::LocalSettingsT> saved,
+                                             bool is_running) {
+  // That store goes unnamed in the saved settings, so that the folder can be moved.
+  const std::string own_store = "rocksdb:" + folder.home(meta_name());
+  if (saved && saved->store.empty()) saved->store = own_store;
+  wire::LocalSettingsT settings = SPATE_TRY(settle(asked, saved, is_running));
+  const kv::StoreUrl url =
+      SPATE_TRY(kv::StoreUrl::parse(settings.store.empty() ? own_store : settings.store));
+  if (url.is_embedded() && asked.metas > 1) {
+    return fail(misuse, "--metas {} needs a shared store; the embedded one serves one meta server",
+                asked.metas);
+  }
+  if (saved && saved->port != 0 && settings.store != saved->store) SPATE_TRY(check_new_store(url));
+  if (url.is_embedded()) settings.metas = 0;
+  if (settings.store == own_store) settings.store.clear();
+  return settings;
 }
 
 // Saves the settings that this run will use. The caller holds the folder's lock.
 Result<wire::LocalSettingsT> prepare(const DataFolder& folder, const wire::LocalSettingsT& asked) {
   const std::optional<wire::LocalSettingsT> saved = SPATE_TRY(folder.load_settings());
   const std::vector<std::string> running = SPATE_TRY(folder.running());
-  wire::LocalSettingsT settings = SPATE_TRY(settle(asked, saved, !running.empty()));
+  wire::LocalSettingsT settings =
+      SPATE_TRY(choose_settings(folder, asked, saved, !running.empty()));
   // A port is saved only once the meta server has bound it.
   wire::LocalSettingsT saving = settings;
   saving.port = saved ? saved->port : 0;
@@ -77,11 +110,7 @@ Result<> stay_in_foreground(const DataFolder& folder, const StopSignals& signals
 
 Result<> run_up(const UpFlags& flags) {
   const DataFolder folder = SPATE_TRY(DataFolder::locate(flags.data));
-  const wire::LocalSettingsT asked = SPATE_TRY(asked_settings(flags, folder));
-  if (flags.metas != 1) {
-    return fail(misuse, "--metas {} needs a shared store; the embedded one serves one meta server",
-                flags.metas);
-  }
+  const wire::LocalSettingsT asked = SPATE_TRY(asked_settings(flags));
   LocalPlan plan{.try_default_port = !flags.port->given};
   plan.mount_point = SPATE_TRY(real_path(flags.mount_point));
   if (is_within(folder.path(), plan.mount_point) || is_within(plan.mount_point, folder.path())) {
@@ -127,9 +156,10 @@ void add_up(Program& program) {
                  "The pause between scrubs of each disk (default: 24h)");
   command.option("--store", as_text(settings.store, "URL"),
                  "The metadata store (default: embedded, in the data folder)");
-  command.option("--metas", as_number(flags.metas, 1), "Meta servers (default: 1)");
+  command.option("--metas", as_number(settings.metas, 1, max_local_metas),
+                 "Meta servers, of a shared store (default: 1)");
   flags.port = &command.option("--port", as_number(settings.port),
-                               "The meta server's port (default: 7420, or else a free one)");
+                               "The first meta server's port (default: 7420, or else a free one)");
   command.toggle("--detach", flags.detach, "Return once it is usable, and leave it running");
   command.on_run([&flags] { return run_up(flags); });
 }

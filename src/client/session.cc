@@ -44,13 +44,15 @@ Result<> Session::start() {
   }
   Retry retry(loop_.now(), std::min(start_patience, options_.deadline));
   Random random(unique_id());
+  bool is_anyone_there = false;
   for (size_t tries = 1;; ++tries) {
     Result<> outcome = introduce();
     if (outcome) break;
     const Error& error = outcome.error();
     if (!io::is_transient(error)) return outcome;
-    if (tries < options_.meta_addresses.size()) continue;
-    if (error.code != ETIMEDOUT && error.code != EAGAIN) return outcome;
+    is_anyone_there |= error.code == ETIMEDOUT || error.code == EAGAIN;
+    if (tries < options_.meta_addresses.size() + routing()->message().metas.size()) continue;
+    if (!is_anyone_there) return outcome;
     const Result<Duration> pause = retry.pause_after(error, loop_.now(), random);
     if (!pause) return outcome;
     std::this_thread::sleep_for(*pause);
@@ -83,15 +85,6 @@ void Session::stop() {
   loop_.stop();
 }
 
-const std::string& Session::address() const {
-  return options_.meta_addresses[server_position_ % options_.meta_addresses.size()];
-}
-
-// Calls that fail together move on by one server, not by one each.
-void Session::leave_server(size_t position) {
-  if (server_position_ == position) ++server_position_;
-}
-
 void Session::send(io::Lane lane, io::Call call, Retry retry, WallTime send_by,
                    Callback<io::Reply> done) {
   if (loop_.wall_time() > send_by) {
@@ -99,15 +92,14 @@ void Session::send(io::Lane lane, io::Call call, Retry retry, WallTime send_by,
   }
   if (lane == io::Lane::metadata) ++requests_;
   call.timeout = retry.attempt_timeout(loop_.now(), request_timeout);
-  network_->call(address(), lane, call,
-                 [this, lane, call, retry, send_by, position = server_position_,
+  network_->call(servers_.current(), lane, call,
+                 [this, lane, call, retry, send_by, address = servers_.current(),
                   done = std::move(done)](Result<io::Reply> reply) mutable {
                    if (reply) return done(std::move(reply));
-                   if (!io::is_transient(reply.error()))
-                     return done(fail(for_application(reply.error())));
-                   leave_server(position);
-                   const Result<Duration> pause =
-                       retry.pause_after(reply.error(), loop_.now(), random_);
+                   const Error error =
+                       servers_.on_failure(address, std::move(reply).error(), loop_.now());
+                   if (!io::is_transient(error)) return done(fail(for_application(error)));
+                   const Result<Duration> pause = retry.pause_after(error, loop_.now(), random_);
                    if (!pause) return done(fail(pause.error()));
                    loop_.post_after(*pause, [this, lane, call = std::move(call), retry, send_by,
                                              done = std::move(done)]() mutable {
@@ -119,10 +111,15 @@ void Session::send(io::Lane lane, io::Call call, Retry retry, WallTime send_by,
 template <class Request>
 void Session::send_once(const Request& request, Duration timeout,
                         Callback<wire::ReplyTo<Request>> done) {
-  io::call(*network_, address(), io::Lane::control, request, timeout,
-           [this, position = server_position_, done = std::move(done)](auto reply) mutable {
-             if (!reply) leave_server(position);
-             done(std::move(reply));
+  io::call(*network_, servers_.current(), io::Lane::control, request, timeout,
+           [this, address = servers_.current(), done = std::move(done)](auto reply) mutable {
+             if (reply) return done(std::move(reply));
+             Error error = servers_.on_failure(address, std::move(reply).error(), loop_.now());
+             // No load holds up these calls for long, so the others are not worth waiting for.
+             if (error.code == ETIMEDOUT && servers_.current() != address) {
+               network_->disconnect(address);
+             }
+             done(fail(std::move(error)));
            });
 }
 
@@ -169,8 +166,10 @@ wire::RoutingRequestT Session::routing_request() const {
 void Session::install(wire::RoutingReplyT reply) {
   if (!reply.routing) return;
   auto routing = std::make_shared<const cluster::Routing>(std::move(*reply.routing));
+  if (routing->version() <= this->routing()->version()) return;
+  for (const std::string& gone : servers_.learn(*routing, loop_.now())) network_->disconnect(gone);
   const std::lock_guard lock(mutex_);
-  if (routing->version() > routing_->version()) routing_ = std::move(routing);
+  routing_ = std::move(routing);
 }
 
 void Session::poll_routing(Callback<> done) {

@@ -11,6 +11,7 @@
 #include "client/options.h"
 #include "client/retry.h"
 #include "client/routing_source.h"
+#include "cluster/meta_servers.h"
 #include "io/cluster_key.h"
 #include "io/event_loop.h"
 #include "io/rpc.h"
@@ -118,11 +119,9 @@ class Session final : public RoutingSource {
                                         std::is_same_v<Request, wire::ChangeRequestT>;
 
   Result<> introduce();
-  const std::string& address() const;
   void send(io::Lane lane, io::Call call, Retry retry, WallTime send_by, Callback<io::Reply> done);
   template <class Request>
   void send_once(const Request& request, Duration timeout, Callback<wire::ReplyTo<Request>> done);
-  void leave_server(size_t position);
 
   WallTime last_time_to_send_change() const;
   uint64_t begin_change();
@@ -159,7 +158,7 @@ class Session final : public RoutingSource {
 
   // Owned by the loop.
   Random random_{raw(id_)};
-  size_t server_position_ = 0;
+  cluster::MetaServers servers_{options_.meta_addresses, raw(id_)};
   uint64_t last_renewal_ = 0;
   bool renewing_ = false;
   bool last_renewal_answered_ = true;

@@ -10,6 +10,7 @@ namespace spate::cluster {
 Membership::Membership(Records records, const Options& options, Moment now)
     : state_{.cluster = records.cluster},
       replace_after_(options.replace_after),
+      has_shared_store_(options.has_shared_store),
       awaited_nodes_(options.expected_nodes),
       last_arrival_(now.steady),
       last_tick_(now.steady),
@@ -42,12 +43,7 @@ Membership::Membership(Records records, const Options& options, Moment now)
     state_.chains[id] = {.record = std::move(record), .last_progress = now.steady};
   }
 
-  // The meta server was the first to join.
-  Node& self = state_.nodes.empty() ? add_node(wire::Role::meta) : state_.nodes.begin()->second;
-  self.record.address = options.address;
-  self.record.pid = options.pid;
-  self.liveness = Liveness::up;
-  mark_changed(self, now);
+  enrol_self(options, now);
   needed_routing_ = state_.cluster.routing_version;
 }
 
@@ -60,7 +56,7 @@ void Membership::tick(Moment now) {
     return now.steady - since;
   };
   for (auto& [id, node] : state_.nodes) {
-    if (node.record.role != wire::Role::storage || node.liveness == Liveness::down) continue;
+    if (id == state_.manager || node.liveness == Liveness::down) continue;
     if (silence(node.last_heard) >= down_after) mark_down(node, now);
   }
   for (auto& [id, disk] : state_.disks) {
@@ -105,7 +101,13 @@ wire::RoutingT Membership::routing() const {
   routing.cluster = state_.cluster.id;
   routing.version = saved_version_;
   for (const auto& [id, node] : state_.nodes) {
-    if (node.record.role != wire::Role::storage) continue;
+    if (node.record.role == wire::Role::meta) {
+      if (!has_shared_store_ || node.liveness == Liveness::down) continue;
+      routing.metas.insert(id == state_.manager ? routing.metas.begin() : routing.metas.end(),
+                           std::make_unique<wire::MetaRouteT>(wire::MetaRouteT{
+                               .address = node.record.address, .pid = node.record.pid}));
+      continue;
+    }
     auto& route = *routing.nodes.emplace_back(std::make_unique<wire::NodeRouteT>());
     route.id = id;
     route.address = node.record.address;

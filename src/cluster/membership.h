@@ -54,6 +54,8 @@ class Membership {
     uint32_t pid = 0;
     // How long a failed disk is waited for before its chains are copied elsewhere.
     Duration replace_after = default_replace_after;
+    // Whether there can be other meta servers.
+    bool has_shared_store = false;
   };
 
   // `records` are as load_records() gives them, with the cluster's id and replicas filled in.
@@ -63,6 +65,8 @@ class Membership {
   // a report that makes no sense, or from a second live process with a node's disks; and EAGAIN
   // while it is not yet clear whether the sender is that or a restart.
   Result<NodeId> heartbeat(wire::HeartbeatRequestT request, Moment now);
+  // EINVAL for one that makes no sense, or from one meta server too many.
+  Result<> meta_heartbeat(const wire::MetaHeartbeatRequestT& request, Moment now);
   // False while the node's own record is unsaved, or a change that demotes one of its members. A
   // save that failed may still have committed, and a reply is a lease under the routing before it.
   bool may_answer(NodeId node) const { return !withheld_.contains(node); }
@@ -95,6 +99,9 @@ class Membership {
   void advance_version(Moment now);
 
   // membership_heartbeat.cc
+  // Null if none is known at the address.
+  Node* find_meta(const std::string& address);
+  void enrol_self(const Options& options, Moment now);
   // Null for a node that is new.
   Result<Node*> identify(const wire::HeartbeatRequestT& request);
   Result<> check_room(const Node* node, const wire::HeartbeatRequestT& request) const;
@@ -149,6 +156,7 @@ class Membership {
   // The disks of `state_.removed`.
   std::map<DiskId, NodeId> removed_disks_;
   const Duration replace_after_;
+  const bool has_shared_store_;
 
   uint32_t awaited_nodes_;  // Zero once they have come.
   TimePoint last_arrival_;

@@ -57,7 +57,12 @@ Result<> Membership::change_node(const wire::NodeRequestT& request, Moment now) 
   if (found == state_.nodes.end()) return fail(ENOENT, "there is no node {}", raw(request.node));
   Node& node = found->second;
   if (node.record.role != wire::Role::storage) {
-    return fail(EINVAL, "node {} is a meta server, not a storage node", raw(request.node));
+    if (request.action != NodeAction::remove || node.liveness != Liveness::down) {
+      return fail(EINVAL, "node {} is a meta server, which can only be removed, once it is down",
+                  raw(request.node));
+    }
+    forget_node(request.node, now);
+    return {};
   }
 
   if (request.action == NodeAction::undrain) {
@@ -167,7 +172,6 @@ void Membership::set_duty(Node& node, NodeDuty duty, Moment now) {
 void Membership::forget_departed(Moment now) {
   std::vector<NodeId> departed;
   for (auto& [id, node] : state_.nodes) {
-    if (node.record.role != wire::Role::storage) continue;
     if (node.liveness == Liveness::up) forget_missing_disks(node, now);
     if (state_.chains_on(node) > 0) continue;
     const auto& disks = node.record.disks;
@@ -182,7 +186,8 @@ void Membership::forget_departed(Moment now) {
       const auto is_superseded = [](const auto& record) {
         return record->superseded != RoutingVersion::none;
       };
-      if (std::ranges::all_of(disks, is_superseded) ||
+      const bool is_storage = node.record.role == wire::Role::storage;
+      if ((is_storage && std::ranges::all_of(disks, is_superseded)) ||
           now.steady - node.last_heard >= replace_after_ + forget_after) {
         departed.push_back(id);
       }

@@ -1,4 +1,4 @@
-// How Membership takes in a heartbeat.
+// How Membership takes in the heartbeats of storage nodes and meta servers.
 #include <algorithm>
 #include <cerrno>
 
@@ -30,19 +30,29 @@ Result<> check_address(const std::string& text) {
   return {};
 }
 
+using Counters = std::vector<std::unique_ptr<wire::CounterT>>;
+
+Result<> check_counters(const Counters& counters) {
+  const auto is_long = [](const auto& counter) {
+    return counter->name.size() > max_counter_name_bytes;
+  };
+  if (counters.size() <= max_counters && std::ranges::none_of(counters, is_long)) return {};
+  return fail(EINVAL, "a node has at most {} counters, with names of at most {} bytes",
+              max_counters, max_counter_name_bytes);
+}
+
+void take_counters(Node& node, const Counters& counters) {
+  node.counters.clear();
+  for (const auto& counter : counters) node.counters.push_back(*counter);
+}
+
 Result<> check_report(const wire::HeartbeatRequestT& request, ClusterId cluster) {
   SPATE_TRY(check_address(request.address));
   if (request.disks.empty() || request.disks.size() > max_disks_per_node) {
     return fail(EINVAL, "a node has 1 to {} disks, not {}", max_disks_per_node,
                 request.disks.size());
   }
-  const auto is_long = [](const auto& counter) {
-    return counter->name.size() > max_counter_name_bytes;
-  };
-  if (request.counters.size() > max_counters || std::ranges::any_of(request.counters, is_long)) {
-    return fail(EINVAL, "a node has at most {} counters, with names of at most {} bytes",
-                max_counters, max_counter_name_bytes);
-  }
+  SPATE_TRY(check_counters(request.counters));
   if (request.rack.size() > max_rack_bytes) {
     return fail(EINVAL, "a rack's name has at most {} bytes", max_rack_bytes);
   }
@@ -129,6 +139,65 @@ Result<NodeId> Membership::heartbeat(wire::HeartbeatRequestT request, Moment now
     form_chains(now);
   }
   return node.record.id;
+}
+
+Result<> Membership::meta_heartbeat(const wire::MetaHeartbeatRequestT& request, Moment now) {
+  SPATE_TRY(check_address(request.address));
+  SPATE_TRY(check_counters(request.counters));
+  Node* known = find_meta(request.address);
+  if (!has_shared_store_ || (known != nullptr && known->record.id == state_.manager)) {
+    return fail(EINVAL,
+                "the meta server at {} cannot be told from the manager's; check its "
+                "--store and --advertise",
+                request.address);
+  }
+  const auto is_meta = [](const auto& entry) {
+    return entry.second.record.role == wire::Role::meta;
+  };
+  if (known == nullptr && std::ranges::count_if(state_.nodes, is_meta) >= wire::max_meta_servers) {
+    return fail(EINVAL,
+                "a cluster has at most {} meta servers; 'spate node remove' forgets one "
+                "that is down",
+                wire::max_meta_servers);
+  }
+
+  Node& node = known != nullptr ? *known : add_node(wire::Role::meta);
+  if (known == nullptr || node.record.pid != request.pid || node.liveness == Liveness::down) {
+    node.record.address = request.address;
+    node.record.pid = request.pid;
+    mark_changed(node, now);
+    news_.push_back(node.name() + " is up");
+  }
+  node.liveness = Liveness::up;
+  node.last_heard = now.steady;
+  take_counters(node, request.counters);
+  return {};
+}
+
+Node* Membership::find_meta(const std::string& address) {
+  for (auto& [id, node] : state_.nodes) {
+    if (node.record.role == wire::Role::meta && node.record.address == address) return &node;
+  }
+  return nullptr;
+}
+
+// The one meta server of an embedded store keeps its id wherever it moves. Any others that the
+// store knows of came with a restore.
+void Membership::enrol_self(const Options& options, Moment now) {
+  Node* self = has_shared_store_ ? find_meta(options.address) : nullptr;
+  std::vector<NodeId> others;
+  for (auto& [id, node] : state_.nodes) {
+    if (has_shared_store_ || node.record.role != wire::Role::meta) continue;
+    if (self != nullptr) others.push_back(id);
+    if (self == nullptr) self = &node;
+  }
+  for (const NodeId id : others) forget_node(id, now);
+  if (self == nullptr) self = &add_node(wire::Role::meta);
+  state_.manager = self->record.id;
+  self->record.address = options.address;
+  self->record.pid = options.pid;
+  self->liveness = Liveness::up;
+  mark_changed(*self, now);
 }
 
 Result<Node*> Membership::identify(const wire::HeartbeatRequestT& request) {
@@ -237,8 +306,7 @@ void Membership::renew_leases(const wire::HeartbeatRequestT& request, Moment now
 
 void Membership::take_reports(Node& node, wire::HeartbeatRequestT request, Moment now) {
   node.known = request.known;
-  node.counters.clear();
-  for (const auto& counter : request.counters) node.counters.push_back(std::move(*counter));
+  take_counters(node, request.counters);
   for (const auto& record : node.record.disks) state_.disks.at(record->id).present = false;
   for (const auto& report : request.disks) {
     Disk& disk = state_.disks.at(report->id);

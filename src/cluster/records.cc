@@ -68,15 +68,11 @@ Result<std::vector<Record>> load_all(kv::Store& store, std::string_view prefix,
   }
 }
 
-bool is_consistent(const wire::ChainRecordT& chain, const std::map<DiskId, NodeId>& owners) {
-  const auto is_known = [&](const wire::ChainMember& member) {
+bool has_known_disks(const wire::ChainRecordT& chain, const std::map<DiskId, NodeId>& owners) {
+  return std::ranges::all_of(chain.members, [&](const wire::ChainMember& member) {
     const auto owner = owners.find(member.disk());
-    return owner != owners.end() && owner->second == member.node() &&
-           member.state() <= wire::ReplicaState::MAX;
-  };
-  return (chain.members.empty() || serving_nodes(chain) > 0) &&
-         std::ranges::is_partitioned(chain.members, is_in_sync) &&
-         std::ranges::all_of(chain.members, is_known);
+    return owner != owners.end() && owner->second == member.node();
+  });
 }
 
 Result<> check_references(const Records& records) {
@@ -93,7 +89,7 @@ Result<> check_references(const Records& records) {
     if (raw(chain.id) != ++id) {
       return fail(EBADMSG, "the record of chain {} is missing from the store", id);
     }
-    if (replicas_in(records.cluster, chain.chain_table) && is_consistent(chain, owners)) continue;
+    if (is_well_formed(chain, records.cluster) && has_known_disks(chain, owners)) continue;
     return fail(EBADMSG, "the record of chain {} does not fit those of the cluster and its nodes",
                 id);
   }
@@ -108,9 +104,32 @@ struct Write {
 
 }  // namespace
 
+bool is_well_formed(const wire::ChainRecordT& chain, const wire::ClusterRecordT& cluster) {
+  const auto has_state = [](const auto& member) {
+    return member.state() <= wire::ReplicaState::MAX;
+  };
+  return replicas_in(cluster, chain.chain_table) &&
+         (chain.members.empty() || serving_nodes(chain) > 0) &&
+         std::ranges::is_partitioned(chain.members, is_in_sync) &&
+         std::ranges::all_of(chain.members, has_state);
+}
+
+Result<std::optional<wire::ClusterRecordT>> read_cluster(kv::Transaction& transaction) {
+  const auto stored = SPATE_TRY(transaction.get(cluster_key, kv::Read::serializable));
+  if (!stored) return std::nullopt;
+  return SPATE_TRY(wire::decode_record<wire::ClusterRecordT>(*stored, "the cluster's record"));
+}
+
+Result<> mark_restored(kv::Transaction& transaction) {
+  std::optional<wire::ClusterRecordT> cluster = SPATE_TRY(read_cluster(transaction));
+  if (!cluster) return {};
+  cluster->restored = true;
+  transaction.set(cluster_key, wire::encode_record(*cluster));
+  return {};
+}
+
 Result<Records> load_records(kv::Store& store) {
-  const auto stored =
-      SPATE_TRY(load_one<wire::ClusterRecordT>(store, cluster_key, "the cluster's record"));
+  const auto stored = SPATE_TRY(kv::transact(store, read_cluster));
   Records records;
   if (stored) records.cluster = *stored;
   // The files must not be out of reach for the sake of a cache.
@@ -132,9 +151,10 @@ Result<Records> load_records(kv::Store& store) {
 }
 
 Result<> save_records(kv::Store& store, const Records& records) {
-  // Each record refers only to those before it. The cluster's is first, so that whatever ids and
-  // versions the others use are never used again.
-  std::vector<Write> writes{{std::string(cluster_key), wire::encode_record(records.cluster)}};
+  // Each record refers only to those before it. The cluster's goes with every batch, so that
+  // whatever ids and versions the others use are never used again.
+  const std::string cluster = wire::encode_record(records.cluster);
+  std::vector<Write> writes;
   for (const NodeId id : records.forgotten_nodes) writes.push_back({key_for(node_prefix, raw(id))});
   for (const wire::NodeRecordT& node : records.nodes) {
     writes.push_back({key_for(node_prefix, raw(node.id)), wire::encode_record(node)});
@@ -149,6 +169,9 @@ Result<> save_records(kv::Store& store, const Records& records) {
   size_t begin = 0;
   size_t end = 0;
   const auto write_batch = [&](kv::Transaction& transaction) -> Result<> {
+    // So every batch conflicts with every other, and one that timed out cannot land after the next.
+    SPATE_TRY(transaction.get(cluster_key, kv::Read::serializable));
+    transaction.set(cluster_key, cluster);
     for (size_t i = begin; i < end; ++i) {
       if (writes[i].value) {
         transaction.set(writes[i].key, *writes[i].value);
@@ -158,12 +181,13 @@ Result<> save_records(kv::Store& store, const Records& records) {
     }
     return {};
   };
-  for (; begin < writes.size(); begin = end) {
+  do {
+    begin = end;
     for (size_t bytes = 0; end < writes.size() && bytes < batch_bytes; ++end) {
       bytes += writes[end].key.size() + (writes[end].value ? writes[end].value->size() : 0);
     }
     SPATE_TRY(kv::run_transaction(store, write_batch));
-  }
+  } while (end < writes.size());
   return {};
 }
 

@@ -20,9 +20,16 @@ struct Records {
   std::optional<wire::CacheCatalogT> caches;
 };
 
-// The cluster's id is none in a new store. Otherwise every chain is in a state that the manager
-// can have left it in, on disks of known nodes, and the ids of chains have no gap, which would
-// shift the layout of files. EBADMSG if not.
+// Whether it is in a state that the manager can have left it in.
+bool is_well_formed(const wire::ChainRecordT& chain, const wire::ClusterRecordT& cluster);
+
+// Nothing in a new store.
+Result<std::optional<wire::ClusterRecordT>> read_cluster(kv::Transaction& transaction);
+// Has the next manager check the records against what the storage nodes remember.
+Result<> mark_restored(kv::Transaction& transaction);
+
+// The cluster's id is none in a new store. Otherwise every chain is well formed, on disks of known
+// nodes, and the ids of chains have no gap, which would shift the layout of files. EBADMSG if not.
 Result<Records> load_records(kv::Store& store);
 
 // May take several transactions. They are ordered so that whichever of them commit before a crash,

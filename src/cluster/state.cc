@@ -21,7 +21,8 @@ uint64_t Disk::bytes_of(ChainId chain) const {
 }
 
 std::string Node::name() const {
-  return fmt::format("node {} at {}", raw(record.id), record.address);
+  return fmt::format("{} {} at {}", record.role == wire::Role::meta ? "meta server" : "node",
+                     raw(record.id), record.address);
 }
 
 uint64_t Chain::bytes_missing_from(const Disk& disk) const {

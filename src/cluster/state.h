@@ -115,6 +115,8 @@ struct State {
   static bool has_room(const Disk& disk, const Chain& chain, uint64_t incoming_bytes);
 
   wire::ClusterRecordT cluster;
+  // The meta server that this manager runs in.
+  NodeId manager{};
   std::map<NodeId, Node> nodes;
   std::map<DiskId, Disk> disks;
   std::map<ChainId, Chain> chains;

@@ -45,9 +45,8 @@ class Describer {
     status_.min_replicas = state_.tables.at(ChainTableId::standard).min_replicas;
     status_.chains = static_cast<uint32_t>(state_.chains.size());
     for (const auto& [id, node] : state_.nodes) {
-      const bool is_meta = node.record.role == wire::Role::meta;
-      show_node(node, is_meta ? meta_counters : node.counters);
-      if (!is_meta) judge_node(node);
+      show_node(node, id == state_.manager ? meta_counters : node.counters);
+      judge_node(node);
     }
     for (const auto& [id, record] : state_.removed) {
       status_.removed.push_back(std::make_unique<wire::NodeStatusT>(describe(record)));
@@ -67,6 +66,7 @@ class Describer {
         *status_.nodes.emplace_back(std::make_unique<wire::NodeStatusT>(describe(node.record)));
     if (node.liveness == Liveness::up) shown.state = wire::NodeState::up;
     shown.chains = state_.chains_on(node);
+    shown.manager = node.record.id == state_.manager;
     for (const auto& report : shown.disks) {
       const Disk& disk = state_.disks.at(report->id);
       if (disk.present) {
@@ -97,10 +97,10 @@ class Describer {
                                                 count_of(chains, "chain")));
     }
     if (node.liveness != Liveness::up) {
-      add_failure(chains, node.name() + (node.liveness == Liveness::down
-                                             ? " is down"
-                                             : " has not been heard from since the meta server "
-                                               "started"));
+      add_failure(chains,
+                  node.name() + (node.liveness == Liveness::down
+                                     ? " is down"
+                                     : " has not been heard from since the manager started"));
       return;
     }
     for (const auto& record : node.record.disks) judge_disk(node, *record);

@@ -262,7 +262,8 @@ class TcpNetwork final : public Network {
       std::erase_if(channels, [](const auto& entry) { return entry.second->has_failed(); });
       found =
           channels.emplace(address, std::make_shared<Channel>(loop_, key_, address, lane)).first;
-      found->second->connect(call.method == wire::Method::heartbeat);
+      found->second->connect(call.method == wire::Method::heartbeat ||
+                             call.method == wire::Method::meta_heartbeat);
     }
     found->second->call(std::move(call), std::move(done));
   }

@@ -56,8 +56,9 @@ Result<> run_transaction(Store& store, const std::function<Result<>(Transaction&
       return outcome;
     }
     if (std::chrono::steady_clock::now() >= deadline) {
-      return fail(EAGAIN, "the store is too busy: {}", outcome.error().message);
+      return fail(EAGAIN, "the store is busy or out of reach: {}", outcome.error().message);
     }
+    store.count_retry();
     // A random pause keeps rivals from meeting again.
     if (backoff > 0s) std::this_thread::sleep_for(Duration(unique_id() % backoff.count()));
   }

@@ -2,6 +2,7 @@
 // FoundationDB's shape and limits, on every engine.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,7 +16,8 @@
 
 namespace spate::kv {
 
-inline constexpr size_t max_key_bytes = 10'000;
+// What an entry of PostgreSQL's indexes has room for.
+inline constexpr size_t max_key_bytes = 2'000;
 inline constexpr size_t max_value_bytes = 100'000;
 inline constexpr size_t max_transaction_bytes = 10'000'000;
 inline constexpr Duration max_transaction_age = 5s;
@@ -25,12 +27,16 @@ struct KeyValue {
   std::string value;
 };
 
+// The least key that is greater.
+inline std::string key_after(std::string_view key) { return std::string(key) + '\0'; }
+
 // The keys from `begin` up to, but without, `end`.
 struct KeyRange {
   std::string begin;
   std::string end;
 
   static KeyRange with_prefix(std::string_view prefix);
+  static KeyRange only(std::string_view key) { return {std::string(key), key_after(key)}; }
 };
 
 // A snapshot read sees the same data, but a later change to it does not fail the commit.
@@ -47,6 +53,11 @@ class Transaction {
   virtual Result<std::vector<KeyValue>> get_range(const KeyRange& range, size_t limit,
                                                   Read read) = 0;
 
+  // Whether reads cross a network. If so, keys that are announced by prefetch() share a round trip.
+  // That is only a hint: it changes neither what is read nor what conflicts.
+  virtual bool is_remote() const { return false; }
+  virtual void prefetch(std::string_view /*key*/) {}
+
   virtual void set(std::string_view key, std::string_view value) = 0;
   virtual void clear(std::string_view key) = 0;
   virtual void clear_range(const KeyRange& range) = 0;
@@ -56,7 +67,8 @@ class Transaction {
   virtual void max(std::string_view key, uint64_t value) = 0;
 
   // Returns once the writes are durable. EAGAIN: nothing was written. EINPROGRESS: the outcome is
-  // unknown. E2BIG: a key, a value or the whole is past its limit.
+  // unknown, and the writes may yet land, unless they conflict with a later commit. E2BIG: a key, a
+  // value or the whole is past its limit.
   virtual Result<> commit() = 0;
 };
 
@@ -77,6 +89,13 @@ class Store {
   virtual Result<std::unique_ptr<Transaction>> begin() = 0;
   // Null if the engine can do nothing without waiting.
   virtual std::unique_ptr<PromptTransaction> begin_prompt() { return nullptr; }
+
+  // How many times run_transaction() has had to start again.
+  uint64_t retries() const { return retries_; }
+  void count_retry() { ++retries_; }
+
+ private:
+  std::atomic<uint64_t> retries_ = 0;
 };
 
 // Eight bytes, little-endian.

@@ -37,9 +37,12 @@ Outcome success_with(const Buffer& reply) {
 
 // The stored outcome of the request, or else the one that `decide` gives, which is then stored.
 Result<Outcome> settle(kv::Store& store, const wire::RequestId& id, wire::Method method,
+                       const std::function<void(kv::Transaction&)>& prefetch,
                        const std::function<Result<Outcome>(kv::Transaction&)>& decide) {
   const std::string key = keys::outcome(id.client(), id.sequence());
   return kv::transact(store, [&](kv::Transaction& transaction) -> Result<Outcome> {
+    transaction.prefetch(keys::lease(id.client()));
+    if (prefetch) prefetch(transaction);
     auto earlier = SPATE_TRY(read_record<Outcome>(transaction, key, "a request's outcome"));
     if (earlier) return *std::move(earlier);
     SPATE_TRY(check_awaited(transaction, id));
@@ -53,12 +56,13 @@ Result<Outcome> settle(kv::Store& store, const wire::RequestId& id, wire::Method
 }  // namespace
 
 Result<Buffer> apply_once(kv::Store& store, const wire::RequestId& id, wire::Method method,
-                          const std::function<Result<Buffer>(kv::Transaction&)>& work) {
+                          const std::function<Result<Buffer>(kv::Transaction&)>& work,
+                          const std::function<void(kv::Transaction&)>& prefetch) {
   if (id.client() == ClientId::none) return fail(EINVAL, "a change needs a request id");
 
   std::optional<Error> refusal;
   Result<Outcome> outcome =
-      settle(store, id, method, [&](kv::Transaction& transaction) -> Result<Outcome> {
+      settle(store, id, method, prefetch, [&](kv::Transaction& transaction) -> Result<Outcome> {
         const Result<Buffer> reply = work(transaction);
         if (!reply) {
           const Error& error = reply.error();
@@ -70,7 +74,7 @@ Result<Buffer> apply_once(kv::Store& store, const wire::RequestId& id, wire::Met
   // A refusal is stored too, without the writes that led up to it. Otherwise a delayed copy of the
   // request could succeed after the client was told that it had failed.
   if (refusal) {
-    outcome = settle(store, id, method, [&](kv::Transaction&) -> Result<Outcome> {
+    outcome = settle(store, id, method, nullptr, [&](kv::Transaction&) -> Result<Outcome> {
       Outcome failed;
       failed.failure = std::make_unique<wire::FailureT>();
       failed.failure->code = refusal->code;

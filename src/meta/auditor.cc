@@ -1,11 +1,14 @@
 #include "meta/auditor.h"
 
 #include <cerrno>
+#include <tuple>
 #include <unordered_set>
 
+#include "cluster/records.h"
 #include "meta/keys.h"
 #include "meta/record_audit.h"
 #include "meta/records.h"
+#include "meta/scout.h"
 
 namespace spate::meta {
 namespace {
@@ -21,6 +24,14 @@ Result<> check_count(const std::vector<uint64_t>& inodes) {
   return fail(EINVAL, "{} inodes are over the limit of {}", inodes.size(), wire::max_audit_inodes);
 }
 
+// A meta server hears of new chains a moment after the manager, and another may have made files on
+// them by then.
+Result<> check_is_current(kv::Transaction& transaction, const cluster::Routing& routing) {
+  const auto stored = SPATE_TRY(cluster::read_cluster(transaction));
+  if (!stored || (!stored->restored && stored->routing_version <= routing.version())) return {};
+  return fail(EAGAIN, "this meta server does not have the latest routing yet");
+}
+
 class StoreAuditor final : public Auditor {
  public:
   StoreAuditor(kv::Store& store, GetRouting routing, size_t page_records)
@@ -32,6 +43,10 @@ class StoreAuditor final : public Auditor {
       const Page page = SPATE_TRY(read_page(transaction, keys::all(), request.from, reply.next));
       // Taken after the page, so that it has the chains of every file there.
       const cluster::RoutingPtr routing = routing_();
+      scout(transaction, page.size(), [&](kv::Transaction& scouting, size_t i) {
+        wire::AuditReplyT unused;
+        std::ignore = RecordAudit(scouting, *routing, unused).check(page[i]);
+      });
       RecordAudit audit(transaction, *routing, reply);
       if (request.from.empty()) SPATE_TRY(audit.check_root());
       for (const kv::KeyValue& record : page) {
@@ -42,6 +57,7 @@ class StoreAuditor final : public Auditor {
         SPATE_TRY(audit.check(record));
       }
       audit.finish();
+      if (!reply.flaws.empty()) SPATE_TRY(check_is_current(transaction, *routing));
       return reply;
     });
   }
@@ -53,6 +69,10 @@ class StoreAuditor final : public Auditor {
     return kv::transact(store_, [&](kv::Transaction& transaction) -> Result<wire::LinksReplyT> {
       wire::LinksReplyT reply;
       const Page page = SPATE_TRY(read_entries(transaction, request.from, reply.next));
+      scout(transaction, page.size(), [&](kv::Transaction& scouting, size_t i) {
+        if (is_wanted(keys::place_in(page[i].key)))
+          scouting.prefetch(keys::inode(child_in(page[i])));
+      });
       for (const kv::KeyValue& entry : page) {
         const uint64_t child = keys::place_of(child_in(entry));
         const uint64_t directory = keys::place_in(entry.key);
@@ -71,6 +91,10 @@ class StoreAuditor final : public Auditor {
     return kv::transact(store_, [&](kv::Transaction& transaction) -> Result<wire::NamesReplyT> {
       wire::NamesReplyT reply;
       const Page page = SPATE_TRY(read_entries(transaction, request.from, reply.next));
+      scout(transaction, page.size(), [&](kv::Transaction& scouting, size_t i) {
+        if (!wanted.contains(raw(child_in(page[i])))) return;
+        scouting.prefetch(keys::inode_at(keys::place_in(page[i].key)));
+      });
       for (const kv::KeyValue& entry : page) {
         const InodeId child = child_in(entry);
         if (!wanted.contains(raw(child))) continue;
@@ -88,6 +112,9 @@ class StoreAuditor final : public Auditor {
     SPATE_TRY(check_count(request.inodes));
     return kv::transact(store_, [&](kv::Transaction& transaction) -> Result<wire::InspectReplyT> {
       wire::InspectReplyT reply;
+      scout(transaction, request.inodes.size(), [&](kv::Transaction& scouting, size_t i) {
+        std::ignore = inspect(scouting, InodeId{request.inodes[i]}, request.chain);
+      });
       for (const uint64_t id : request.inodes) {
         reply.inodes.push_back(SPATE_TRY(inspect(transaction, InodeId{id}, request.chain)));
       }

@@ -52,6 +52,20 @@ bool is_routine(const wire::LeaseRequestT& request) {
 }
 bool is_routine(const auto&) { return false; }
 
+// The keys that a request is likely to read, as far as they can be told from the request alone.
+template <class Request>
+void prefetch_for(kv::Transaction& transaction, const Request& request) {
+  if (!transaction.is_remote()) return;
+  if constexpr (requires { request.path; }) prefetch_path(transaction, request.at, request.path);
+  if constexpr (requires { request.new_path; }) {
+    prefetch_path(transaction, request.new_at, request.new_path);
+  }
+  if (makes_inode(request)) transaction.prefetch(keys::tree(InodeId::root));
+  if (makes_inode(request) || requires { request.new_path; }) {
+    transaction.prefetch(keys::detachment_count());
+  }
+}
+
 std::unexpected<Error> not_promptly() { return fail(EAGAIN, "the request may have to wait"); }
 
 Inode make_root(int64_t now_ns, uint32_t uid, uint32_t gid) {
@@ -124,12 +138,32 @@ Result<wire::ReplyTo<Request>> FileSystem::run_transaction(const Request& reques
       const auto encoded_work = [&](kv::Transaction& transaction) -> Result<Buffer> {
         return wire::encode(SPATE_TRY(work(transaction)));
       };
-      const Buffer reply =
-          SPATE_TRY(apply_once(store_, request.id, wire::Procedure<Request>::method, encoded_work));
+      const Buffer reply = SPATE_TRY(
+          apply_once(store_, request.id, wire::Procedure<Request>::method, encoded_work,
+                     [&](kv::Transaction& transaction) { prefetch_for(transaction, request); }));
       return wire::decode<Reply>(reply.span());
     }
   }
-  return kv::transact(store_, work);
+  return kv::transact(store_, [&](kv::Transaction& transaction) {
+    prefetch_for(transaction, request);
+    return work(transaction);
+  });
+}
+
+// A publish that is refused has written nothing, so it can share a transaction with others.
+Result<wire::InodeReplyT> FileSystem::run_transaction(const wire::PublishRequestT& request,
+                                                      std::optional<InodeId>& unfinished_cut) {
+  Result<wire::InodeReplyT> reply;
+  SPATE_TRY(publishes_.run(raw(request.inode), [&](kv::Transaction& transaction) -> Result<> {
+    if (transaction.is_remote()) transaction.prefetch(keys::tree(InodeId::root));
+    unfinished_cut.reset();
+    Context context{Inodes(transaction, clock_.wall_time()), routing_, InodeId::none,
+                    /*grant_expires_s=*/0, unfinished_cut};
+    reply = run(context, request);
+    if (!reply && reply.error().code == EAGAIN) return fail(reply.error());
+    return {};
+  }));
+  return reply;
 }
 
 template <class Request>

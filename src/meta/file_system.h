@@ -6,6 +6,7 @@
 
 #include "io/clock.h"
 #include "kv/store.h"
+#include "meta/combiner.h"
 #include "meta/inode_ids.h"
 #include "meta/truncator.h"
 #include "wire/meta.h"
@@ -43,6 +44,8 @@ class FileSystem {
   template <class Request>
   Result<wire::ReplyTo<Request>> run_transaction(const Request& request,
                                                  std::optional<InodeId>& unfinished_cut);
+  Result<wire::InodeReplyT> run_transaction(const wire::PublishRequestT& request,
+                                            std::optional<InodeId>& unfinished_cut);
   Result<wire::LeaseReplyT> renew(kv::Transaction& transaction, const wire::LeaseRequestT& request);
 
   template <class Request>
@@ -61,6 +64,7 @@ class FileSystem {
   Truncator& truncator_;
   const GetRouting routing_;
   InodeIds ids_;
+  Combiner publishes_{store_};
   std::atomic<size_t> clients_ = 0;
 };
 

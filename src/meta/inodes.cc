@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 
 #include "meta/keys.h"
 #include "meta/records.h"
+#include "meta/scout.h"
 
 namespace spate::meta {
 
@@ -47,6 +49,8 @@ Result<Inode> Inodes::load(InodeId id) {
 
 Result<Inode> Inodes::with_attributes(Inode inode) {
   if (!is_directory(inode)) return inode;
+  const std::string subdirectories_key = keys::subdirectories(inode.id);
+  transaction_.prefetch(subdirectories_key);
   const auto modified_ns = static_cast<int64_t>(
       SPATE_TRY(read_counter(transaction_, keys::modified(inode.id), kv::Read::snapshot)));
   if (modified_ns != 0) {
@@ -54,7 +58,7 @@ Result<Inode> Inodes::with_attributes(Inode inode) {
     inode.ctime_ns = std::max(inode.ctime_ns, modified_ns);
   }
   const uint64_t subdirectories =
-      SPATE_TRY(read_counter(transaction_, keys::subdirectories(inode.id), kv::Read::snapshot));
+      SPATE_TRY(read_counter(transaction_, subdirectories_key, kv::Read::snapshot));
   inode.links = static_cast<uint32_t>(2 + subdirectories);
   return inode;
 }
@@ -105,6 +109,12 @@ Result<std::vector<Entry>> Inodes::entries(InodeId directory, std::string_view a
   for (kv::KeyValue& pair : pairs) {
     page.push_back({std::string(keys::name_in(pair.key)), std::move(pair.value)});
   }
+  scout(transaction_, page.size(), [&](kv::Transaction& scouting, size_t i) {
+    Inodes inodes(scouting, {});
+    if (Result<Inode> child = inodes.load(page[i])) {
+      std::ignore = inodes.with_attributes(*std::move(child));
+    }
+  });
   return page;
 }
 

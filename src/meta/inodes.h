@@ -67,7 +67,7 @@ class Inodes {
   void forget_modification(InodeId directory);
 
   Result<std::optional<Inode>> look_up(InodeId directory, std::string_view name);
-  // A snapshot read: it conflicts with no change to the directory.
+  // A snapshot read: it conflicts with no change to the directory. Their inodes are prefetched.
   Result<std::vector<Entry>> entries(InodeId directory, std::string_view after, size_t limit);
   // EBADMSG if the entry or its inode is damaged or missing.
   Result<Inode> load(const Entry& entry) { return load_entry(entry.record); }

@@ -176,6 +176,13 @@ Result<Leases> read_all_leases(kv::Store& store) {
   return leases;
 }
 
+Result<size_t> count_live_leases(kv::Store& store) {
+  size_t live = 0;
+  SPATE_TRY(
+      visit_leases(store, [&](ClientId, const Lease& lease) { live += is_live(lease) ? 1 : 0; }));
+  return live;
+}
+
 Result<size_t> count_seal_holders(kv::Store& store, SealId seal) {
   size_t holders = 0;
   SPATE_TRY(visit_leases(store, [&](ClientId, const Lease& lease) {

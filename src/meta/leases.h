@@ -31,6 +31,7 @@ Duration renewal_pause(size_t clients);
 Result<> expire_lease(kv::Transaction& transaction, ClientId client, const Lease& seen);
 
 Result<Leases> read_all_leases(kv::Store& store);
+Result<size_t> count_live_leases(kv::Store& store);
 // How many leases list the seal. It reads page by page, so zero is final only if the seal was
 // already revoked at the call: from then on no lease can add it.
 Result<size_t> count_seal_holders(kv::Store& store, SealId seal);

@@ -1,9 +1,11 @@
 #include "meta/lookups.h"
 
 #include <map>
+#include <tuple>
 
 #include "io/rpc.h"
 #include "meta/procedures.h"
+#include "meta/scout.h"
 #include "meta/subject.h"
 
 namespace spate::meta {
@@ -30,6 +32,8 @@ class SharedReads final : public kv::Transaction {
     return real_.get_range(range, limit, kv::Read::snapshot);
   }
 
+  void prefetch(std::string_view key) override { real_.prefetch(key); }
+
   void set(std::string_view, std::string_view) override { forbid_writing(); }
   void clear(std::string_view) override { forbid_writing(); }
   void clear_range(const kv::KeyRange&) override { forbid_writing(); }
@@ -45,8 +49,10 @@ class SharedReads final : public kv::Transaction {
 };
 
 template <class Request>
-Result<wire::LookupOutcomeT> answer_lookup(Context& context, const Request& request) {
+Result<wire::LookupOutcomeT> answer_lookup(Context& context, const Request& request,
+                                           bool is_remote) {
   wire::LookupOutcomeT outcome;
+  if (is_remote) prefetch_path(context.inodes.transaction(), request.at, request.path);
   if (auto reply = run(context, request)) {
     outcome.inode = std::move(reply->inode);
     if constexpr (requires { reply->grant; }) outcome.grant = std::move(reply->grant);
@@ -82,15 +88,27 @@ Result<> check_lookups(const wire::LookupsRequestT& request) {
 Result<> answer_lookups(kv::Transaction& transaction, const io::Clock& clock,
                         const GetRouting& routing, int64_t grant_expires_s,
                         const wire::LookupsRequestT& request, wire::LookupsReplyT& reply) {
-  SharedReads reads(transaction);
   std::optional<InodeId> unfinished_cut;
-  Context context{Inodes(reads, clock.wall_time()), routing, InodeId::none, grant_expires_s,
-                  unfinished_cut};
+  const auto context_for = [&](kv::Transaction& reader) {
+    return Context{Inodes(reader, clock.wall_time()), routing, InodeId::none, grant_expires_s,
+                   unfinished_cut};
+  };
+  const auto answer = [&, is_remote = transaction.is_remote()](Context& context, size_t number) {
+    const wire::LookupT& lookup = *request.lookups[number];
+    return lookup.open ? answer_lookup(context, *lookup.open, is_remote)
+                       : answer_lookup(context, *lookup.stat, is_remote);
+  };
+  const size_t answered = reply.outcomes.size();
+  scout(transaction, request.lookups.size() - answered, [&](kv::Transaction& scouting, size_t i) {
+    Context context = context_for(scouting);
+    std::ignore = answer(context, answered + i);
+  });
+
+  SharedReads reads(transaction);
+  Context context = context_for(reads);
   const TimePoint stop_at = clock.now() + lookups_time_slice;
   while (reply.outcomes.size() < request.lookups.size()) {
-    const wire::LookupT& lookup = *request.lookups[reply.outcomes.size()];
-    wire::LookupOutcomeT outcome = SPATE_TRY(lookup.open ? answer_lookup(context, *lookup.open)
-                                                         : answer_lookup(context, *lookup.stat));
+    wire::LookupOutcomeT outcome = SPATE_TRY(answer(context, reply.outcomes.size()));
     reply.outcomes.push_back(std::make_unique<wire::LookupOutcomeT>(std::move(outcome)));
     if (clock.now() >= stop_at) break;
   }

@@ -5,6 +5,8 @@
 #include <ranges>
 #include <vector>
 
+#include "meta/keys.h"
+
 namespace spate::meta {
 namespace {
 
@@ -62,6 +64,16 @@ Result<Place> resolve(Inodes& inodes, const Caller& caller, InodeId at, std::str
     }
   }
   return Place{.inode = std::move(current)};
+}
+
+void prefetch_path(kv::Transaction& transaction, InodeId at, std::string_view path) {
+  const InodeId start = path.starts_with('/') ? InodeId::root : at;
+  transaction.prefetch(keys::inode(start));
+  path = without_leading_slashes(path);
+  const std::string_view name = path.substr(0, path.find('/'));
+  if (!name.empty() && name.size() <= wire::max_name_bytes) {
+    transaction.prefetch(keys::entry(start, name));
+  }
 }
 
 Result<Inode> existing(Place place) {

@@ -44,4 +44,7 @@ Result<Inode> resolve_existing(Inodes& inodes, const Caller& caller, InodeId at,
 // The directory's path from the root. That of a detached one begins with its old name.
 Result<std::string> path_to(Inodes& inodes, InodeId directory);
 
+// Announces the first keys that resolve() will read.
+void prefetch_path(kv::Transaction& transaction, InodeId at, std::string_view path);
+
 }  // namespace spate::meta

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <ranges>
 #include <set>
 
 #include "meta/inodes.h"
@@ -13,6 +14,7 @@ namespace {
 constexpr size_t page_size = wire::max_cuts_per_request;
 constexpr size_t leases_per_transaction = 64;
 constexpr size_t writes_per_transaction = 1024;
+constexpr size_t orphans_per_prefetch = 64;
 // Leases expire only between steps, so a step must be short however many orphans are due.
 constexpr size_t orphans_per_step = 16 * page_size;
 constexpr size_t removals_per_step = 16 * page_size;
@@ -95,6 +97,7 @@ Result<> Reclaimer::expire(const Leases& leases, std::span<const ClientId> clien
   while (!clients.empty()) {
     const auto batch = clients.first(std::min(clients.size(), leases_per_transaction));
     SPATE_TRY(kv::run_transaction(store_, [&](kv::Transaction& transaction) -> Result<> {
+      for (const ClientId client : batch) transaction.prefetch(keys::lease(client));
       for (const ClientId client : batch) {
         SPATE_TRY(expire_lease(transaction, client, leases.at(client)));
       }
@@ -135,6 +138,12 @@ Result<> Reclaimer::retire(std::span<const InodeId> orphans, Progress& progress)
     SPATE_TRY(kv::run_transaction(store_, [&](kv::Transaction& transaction) -> Result<> {
       visited = skipped = 0;
       for (size_t writes = 0; visited < orphans.size() && writes < writes_per_transaction;) {
+        if (visited % orphans_per_prefetch == 0) {
+          for (const InodeId id :
+               orphans | std::views::drop(visited) | std::views::take(orphans_per_prefetch)) {
+            transaction.prefetch(keys::inode(id));
+          }
+        }
         const Result<size_t> written =
             retire_one(transaction, clock_.wall_time(), *routing, orphans[visited++]);
         if (!written && written.error().code == EAGAIN) return fail(written.error());

@@ -16,6 +16,7 @@ void write_seal(kv::Transaction& transaction, SealId id, const Seal& seal) {
 
 Result<std::vector<uint64_t>> revoked_among(kv::Transaction& transaction,
                                             std::span<const uint64_t> seals) {
+  for (const uint64_t id : seals) transaction.prefetch(keys::seal(SealId{id}));
   std::vector<uint64_t> revoked;
   for (const uint64_t id : seals) {
     const Result<std::optional<Seal>> seal = read_seal(transaction, SealId{id});

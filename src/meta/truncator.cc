@@ -44,6 +44,7 @@ Result<> Truncator::finish_all(std::span<const InodeId> ids) {
   SPATE_TRY(kv::run_transaction(store_, [&](kv::Transaction& transaction) -> Result<> {
     Inodes inodes(transaction, clock_.wall_time());
     files.clear();
+    for (const InodeId id : ids) transaction.prefetch(keys::inode(id));
     for (const InodeId id : ids) {
       Result<std::optional<Inode>> file = inodes.find(id);
       if (!file) {
@@ -110,6 +111,7 @@ Result<> Truncator::cut(const std::vector<Inode>& files) {
 Result<> Truncator::mark_finished(const std::vector<const Inode*>& files) {
   return kv::run_transaction(store_, [&](kv::Transaction& transaction) -> Result<> {
     Inodes inodes(transaction, clock_.wall_time());
+    for (const Inode* cut_file : files) transaction.prefetch(keys::inode(cut_file->id));
     for (const Inode* cut_file : files) {
       std::optional<Inode> file = SPATE_TRY(inodes.find(cut_file->id));
       if (!file || !file->cutting || file->epoch != cut_file->epoch) continue;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cerrno>
 #include <climits>
 #include <deque>
@@ -12,19 +11,21 @@
 #include <thread>
 
 #include "base/files.h"
-#include "cluster/manager.h"
 #include "io/tcp_server.h"
-#include "kv/rocksdb/embedded_store.h"
+#include "kv/engines/store_url.h"
+#include "kv/restore.h"
 #include "meta/file_system.h"
+#include "server/copy_service.h"
+#include "server/manager_host.h"
 #include "server/meta_service.h"
 
 namespace spate::server {
 namespace {
 
-// A key is made before its store, so a store that exists has had one. A fresh key in its place
+// A key is made before anything is stored, so a store in use has had one. A fresh key in its place
 // would lock out every node and client.
-Result<io::ClusterKey> load_key(const std::string& key_file, const std::string& folder) {
-  if (SPATE_TRY(is_vacant_folder(folder))) {
+Result<io::ClusterKey> load_key(const std::string& key_file, bool is_store_new) {
+  if (is_store_new) {
     const std::string parent = std::filesystem::path(key_file).parent_path();
     if (!parent.empty()) SPATE_TRY(make_folders(parent));
     return io::ClusterKey::load_or_create(key_file);
@@ -32,9 +33,9 @@ Result<io::ClusterKey> load_key(const std::string& key_file, const std::string& 
   Result<io::ClusterKey> key = io::ClusterKey::load(key_file);
   if (key || key.error().code != ENOENT) return key;
   return fail(ENOENT,
-              "the key file {} is missing, and {} is not a new store; restore the key, or write "
-              "a new one there and give it to every node and client",
-              key_file, folder);
+              "the key file {} is missing, and the store is not a new one; copy the cluster's key "
+              "there, or write a new one and give it to every server and client",
+              key_file);
 }
 
 Result<io::Address> advertised(io::Address bound, const std::string& advertise_host) {
@@ -55,22 +56,6 @@ unsigned request_loop_count() {
 
 }  // namespace
 
-Result<std::string> store_folder(std::string_view url) {
-  const auto in_scheme = [](unsigned char c) { return std::isalnum(c) != 0 || c == '+'; };
-  const std::string_view scheme(url.begin(), std::ranges::find_if_not(url, in_scheme));
-  std::string_view folder = url;
-  if (url.substr(scheme.size()).starts_with(':')) {
-    if (scheme != "rocksdb") {
-      return fail(EPROTONOSUPPORT,
-                  "a '{}:' store is not supported by this release; use rocksdb:DIR", scheme);
-    }
-    folder.remove_prefix(scheme.size() + 1);
-    if (folder.starts_with("//")) folder.remove_prefix(2);
-  }
-  if (folder.empty()) return fail(EINVAL, "the store's URL names no folder; use rocksdb:DIR");
-  return std::string(folder);
-}
-
 // Members are destroyed from the last to the first, once the loops have stopped.
 struct MetaServer::Parts {
   std::deque<io::EventLoop> request_loops;
@@ -81,8 +66,9 @@ struct MetaServer::Parts {
   size_t connections = 0;
   io::Address address;
   std::unique_ptr<io::TcpServer> listener;
-  std::unique_ptr<kv::Store> store;
-  std::unique_ptr<cluster::Manager> manager;
+  std::unique_ptr<kv::Engine> store;
+  std::unique_ptr<ManagerHost> manager;
+  std::unique_ptr<CopyService> copies;
   std::unique_ptr<MetaService> service;
 
   ~Parts() {
@@ -99,6 +85,8 @@ struct MetaServer::Parts {
   void handle(io::Request request, Callback<io::Reply> done) const {
     if (cluster::Manager::serves(request.method)) {
       manager->handle(std::move(request), std::move(done));
+    } else if (request.method == wire::Method::copy) {
+      copies->handle(std::move(request), std::move(done));
     } else {
       service->handle(std::move(request), std::move(done));
     }
@@ -106,17 +94,16 @@ struct MetaServer::Parts {
 };
 
 Result<std::unique_ptr<MetaServer>> MetaServer::start(const MetaOptions& options) {
-  const std::string folder = SPATE_TRY(store_folder(options.store_url));
-  const io::ClusterKey key = SPATE_TRY(load_key(options.key_file, folder));
-
   auto owner = std::make_unique<Parts>();
   Parts& parts = *owner;
+  parts.store = SPATE_TRY(SPATE_TRY(kv::StoreUrl::parse(options.store_url)).open());
+  SPATE_TRY(kv::check_not_restoring(*parts.store));
+  SPATE_TRY(meta::check_format(*parts.store));
+  const io::ClusterKey key =
+      SPATE_TRY(load_key(options.key_file, SPATE_TRY(kv::is_empty(*parts.store))));
   parts.listener = SPATE_TRY(io::TcpServer::listen(
       parts.control_loop, key, {.listen = options.listen, .heartbeat_loop = &parts.manager_loop}));
   parts.address = SPATE_TRY(advertised(parts.listener->address(), options.advertise_host));
-  parts.store = SPATE_TRY(kv::open_embedded_store(folder));
-  // Before the manager starts, since that writes to the store.
-  SPATE_TRY(meta::check_format(*parts.store));
 
   const cluster::Manager::Options manager_options{
       .replicas = options.replicas,
@@ -127,9 +114,12 @@ Result<std::unique_ptr<MetaServer>> MetaServer::start(const MetaOptions& options
                      .replace_after = options.replace_after},
       .counters = [&parts] { return parts.service->counters(); }};
   parts.manager =
-      SPATE_TRY(cluster::Manager::start(parts.manager_loop, *parts.store, manager_options));
-  const auto routing = [&manager = *parts.manager] { return manager.routing(); };
-  parts.service = SPATE_TRY(MetaService::start(*parts.store, key, routing));
+      std::make_unique<ManagerHost>(parts.manager_loop, *parts.store, key, manager_options);
+  parts.copies = std::make_unique<CopyService>(*parts.store);
+  parts.service = SPATE_TRY(
+      MetaService::start(*parts.store, key, std::bind_front(&ManagerHost::routing, &*parts.manager),
+                         std::bind_front(&ManagerHost::is_manager, &*parts.manager)));
+  SPATE_TRY(parts.manager->join());
 
   while (parts.request_loops.size() < request_loop_count()) {
     parts.request_loops.emplace_back("spate-meta-io");

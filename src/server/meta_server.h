@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "base/result.h"
 #include "base/units.h"
@@ -13,13 +12,14 @@
 namespace spate::server {
 
 struct MetaOptions {
-  // "rocksdb:DIR", or just DIR.
+  // As kv::StoreUrl takes it.
   std::string store_url;
   // Made along with a new store, if it is missing.
   std::string key_file;
   // Port 0 picks a free one.
   io::Address listen;
-  // The host that status shows. Empty means that of `listen`, or for a wildcard the host's name.
+  // The host that others reach it by. Empty means that of `listen`, or for a wildcard the host's
+  // name.
   std::string advertise_host;
   // Zero means the count in the store, or the default in a new one.
   uint32_t replicas = 0;
@@ -30,10 +30,6 @@ struct MetaOptions {
   // The first chains wait for this many storage nodes. Zero means no expectation.
   uint32_t expected_nodes = 0;
 };
-
-// The folder of the embedded store that a URL names. The error for another engine does not repeat
-// the URL, which may hold a password.
-Result<std::string> store_folder(std::string_view url);
 
 class MetaServer {
  public:

@@ -10,6 +10,7 @@
 #include "meta/auditor.h"
 #include "meta/detachments.h"
 #include "meta/file_system.h"
+#include "meta/leases.h"
 #include "meta/reclaimer.h"
 #include "meta/remover.h"
 #include "meta/sealer.h"
@@ -24,6 +25,7 @@ namespace {
 constexpr size_t lease_threads = 8;
 // Few, so that a check takes little from the file system's users.
 constexpr size_t audit_threads = 2;
+constexpr Duration census_interval = 5s;
 constexpr Duration reclaim_interval = 500ms;
 constexpr Duration intent_interval = 1s;
 constexpr Duration walk_interval = 200ms;
@@ -33,8 +35,10 @@ static_assert(meta::Truncator::max_waiting <= MetaService::worker_threads / 2);
 
 class Service final : public MetaService {
  public:
-  Service(kv::Store& store, io::ClusterKey key, const meta::GetRouting& routing)
+  Service(kv::Store& store, io::ClusterKey key, const meta::GetRouting& routing,
+          std::function<bool()> is_manager)
       : store_(store),
+        is_manager_(std::move(is_manager)),
         cutter_(std::move(key), routing),
         truncator_(store, clock_, cutter_, routing),
         file_system_(store, clock_, truncator_, routing),
@@ -44,6 +48,8 @@ class Service final : public MetaService {
         auditor_(meta::make_auditor(store, routing)) {}
 
   ~Service() override {
+    stopping_ = true;
+    census_job_.stop();
     reclaim_job_.stop();
     intent_job_.stop();
     walk_job_.stop();
@@ -85,7 +91,9 @@ class Service final : public MetaService {
                                          {.name = "lease_renewals", .value = lease_renewals_},
                                          {.name = "leases_expired", .value = leases_expired_},
                                          {.name = "files_reclaimed", .value = files_reclaimed_},
-                                         {.name = "entries_removed", .value = entries_removed_}};
+                                         {.name = "entries_removed", .value = entries_removed_},
+                                         {.name = "store_retries", .value = store_.retries()}};
+    if (!is_manager_()) return counters;
     if (const Result<uint64_t> pending = meta::count_detachments(store_)) {
       counters.push_back({.name = "detachments_pending", .value = *pending});
     }
@@ -98,11 +106,12 @@ class Service final : public MetaService {
 
   // Connections take turns, and the transport's budgets bound how much they queue.
   template <class Server>
-  static void enqueue(ThreadPool& workers, Serve<Server> serve, Server& server, io::Request request,
-                      Callback<io::Reply> done) {
+  void enqueue(ThreadPool& workers, Serve<Server> serve, Server& server, io::Request request,
+               Callback<io::Reply> done) {
     const io::Peer* const owner = request.peer.get();
     workers.post(
-        [serve, &server, request = std::move(request), done = std::move(done)]() mutable {
+        [this, serve, &server, request = std::move(request), done = std::move(done)]() mutable {
+          if (stopping_) return done(fail(EAGAIN, "the meta server is stopping"));
           // A client that gives back its lease does not wait long for the answer.
           if (request.peer && request.peer->is_gone && request.method != wire::Method::lease) {
             return done(fail(ENOTCONN, "the caller has gone"));
@@ -143,6 +152,16 @@ class Service final : public MetaService {
                       wire::InspectRequestT>(method);
   }
 
+  BackgroundJob::Step if_manager(BackgroundJob::Step step) {
+    return [this, step = std::move(step)] { return is_manager_() ? step() : false; };
+  }
+
+  // The manager's server has the count from its reclaimer.
+  Result<bool> count_clients() {
+    if (!is_manager_()) file_system_.note_clients(SPATE_TRY(meta::count_live_leases(store_)));
+    return false;
+  }
+
   Result<bool> reclaim() {
     const meta::Reclaimer::Progress progress = reclaimer_.step();
     file_system_.note_clients(reclaimer_.live_leases());
@@ -169,7 +188,10 @@ class Service final : public MetaService {
   std::atomic<uint64_t> files_reclaimed_ = 0;
   std::atomic<uint64_t> entries_removed_ = 0;
 
+  std::atomic<bool> stopping_ = false;
+
   kv::Store& store_;
+  const std::function<bool()> is_manager_;
   io::Clock clock_;
   StorageCutter cutter_;
   meta::Truncator truncator_;
@@ -186,21 +208,30 @@ class Service final : public MetaService {
   ThreadPool workers_{"meta-worker", worker_threads};
   ThreadPool lease_workers_{"meta-lease", lease_threads};
   ThreadPool audit_workers_{"meta-audit", audit_threads};
-  BackgroundJob reclaim_job_{"reclaiming", reclaim_interval, [this] { return reclaim(); }};
-  BackgroundJob intent_job_{"truncating", intent_interval, [this] { return finish_intents(); }};
-  BackgroundJob walk_job_{"counting", walk_interval, [this] { return walker_.step(); }};
-  BackgroundJob remove_job_{"removing", walk_interval, [this] { return remove_detached(); }};
-  BackgroundJob freeze_job_{"freezing", seal_interval, [this] { return sealer_.freeze(); }};
-  BackgroundJob fence_job_{"fencing", seal_interval, [this] { return sealer_.fence(); }};
-  BackgroundJob unseal_job_{"unsealing", walk_interval, [this] { return sealer_.unseal(); }};
+  BackgroundJob census_job_{"counting clients", census_interval,
+                            [this] { return count_clients(); }};
+  BackgroundJob reclaim_job_{"reclaiming", reclaim_interval,
+                             if_manager([this] { return reclaim(); })};
+  BackgroundJob intent_job_{"truncating", intent_interval,
+                            if_manager([this] { return finish_intents(); })};
+  BackgroundJob walk_job_{"counting", walk_interval, if_manager([this] { return walker_.step(); })};
+  BackgroundJob remove_job_{"removing", walk_interval,
+                            if_manager([this] { return remove_detached(); })};
+  BackgroundJob freeze_job_{"freezing", seal_interval,
+                            if_manager([this] { return sealer_.freeze(); })};
+  BackgroundJob fence_job_{"fencing", seal_interval,
+                           if_manager([this] { return sealer_.fence(); })};
+  BackgroundJob unseal_job_{"unsealing", walk_interval,
+                            if_manager([this] { return sealer_.unseal(); })};
 };
 
 }  // namespace
 
 Result<std::unique_ptr<MetaService>> MetaService::start(
-    kv::Store& store, io::ClusterKey key, std::function<cluster::RoutingPtr()> routing) {
+    kv::Store& store, io::ClusterKey key, std::function<cluster::RoutingPtr()> routing,
+    std::function<bool()> is_manager) {
   SPATE_TRY(meta::prepare_store(store, io::Clock().wall_time(), geteuid(), getegid()));
-  return std::make_unique<Service>(store, std::move(key), routing);
+  return std::make_unique<Service>(store, std::move(key), routing, std::move(is_manager));
 }
 
 }  // namespace spate::server

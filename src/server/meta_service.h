@@ -16,9 +16,12 @@ class MetaService {
   // Workers get what cannot be served promptly, and mostly wait: for a read, a commit or a cut.
   static constexpr size_t worker_threads = 32;
 
-  // Makes the root directory in a new store. `routing` must be thread-safe and never give null.
-  static Result<std::unique_ptr<MetaService>> start(kv::Store& store, io::ClusterKey key,
-                                                    std::function<cluster::RoutingPtr()> routing);
+  // Makes the root directory in a new store. Both functions must be thread-safe, and `routing`
+  // must never give null. Background work is safe on any number of servers, but they would only get
+  // in each other's way, so it is done while `is_manager` holds.
+  static Result<std::unique_ptr<MetaService>> start(
+      kv::Store& store, io::ClusterKey key, std::function<cluster::RoutingPtr()> routing,
+      std::function<bool()> is_manager = [] { return true; });
   // Answers the requests under way first. No call of handle() may follow or overlap it.
   virtual ~MetaService() = default;
 

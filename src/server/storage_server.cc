@@ -14,6 +14,7 @@
 #include "kvcache/node/requests.h"
 #include "server/local_cache.h"
 #include "server/local_disk.h"
+#include "server/routing_file.h"
 
 namespace spate::server {
 namespace {
@@ -30,6 +31,7 @@ class DiskThread {
     path_ = std::filesystem::absolute(folder).lexically_normal();
     disk_ = SPATE_TRY(LocalDisk::open(
         loop_, {folder, options.capacity_bytes, options.use_io_uring, &cache_->service()}));
+    routing_file_ = std::make_unique<RoutingFile>(path_);
     network_ = io::make_tcp_network(loop_, key);
     return loop_.run([&]() -> Result<> {
       service_ = std::make_unique<chain::DiskService>(disk_->id(), disk_->store(), loop_, *network_,
@@ -44,6 +46,7 @@ class DiskThread {
   // Releases everything but the loop, which must have stopped.
   void close() {
     cleaner_.reset();
+    routing_file_.reset();
     cache_.reset();
     service_.reset();
     network_.reset();
@@ -52,6 +55,7 @@ class DiskThread {
 
   io::EventLoop& loop() { return loop_; }
   DiskId id() const { return disk_->id(); }
+  cluster::RoutingPtr remembered() const { return routing_file_->load(); }
 
   chain::NodeService::Disk for_requests() {
     return {service_.get(), std::bind_front(&io::EventLoop::dispatch, &loop_)};
@@ -90,6 +94,7 @@ class DiskThread {
 
   void renew(cluster::RoutingPtr routing, TimePoint lease_end) {
     if (std::exchange(seen_version_, routing->version()) != routing->version()) {
+      routing_file_->save(routing);
       discard_unwanted(*routing);
     }
     loop_.post([this, routing = std::move(routing), lease_end] {
@@ -130,6 +135,7 @@ class DiskThread {
   std::string path_;
   std::unique_ptr<LocalCache> cache_ = std::make_unique<LocalCache>(loop_);
   std::unique_ptr<LocalDisk> disk_;
+  std::unique_ptr<RoutingFile> routing_file_;
   std::unique_ptr<io::Network> network_;
   std::unique_ptr<chain::DiskService> service_;
   std::optional<ThreadPool> cleaner_{std::in_place, "spate-cleaner", 1};
@@ -224,13 +230,19 @@ Result<std::unique_ptr<StorageServer>> StorageServer::start(StorageOptions optio
   parts.network = io::make_tcp_network(parts.control_loop, key);
   std::vector<chain::NodeAgent::Disk> disks;
   disks.reserve(parts.disks.size());
-  for (const auto& disk : parts.disks) disks.push_back(disk->for_agent());
+  cluster::RoutingPtr remembered = std::make_shared<cluster::Routing>();
+  for (const auto& disk : parts.disks) {
+    disks.push_back(disk->for_agent());
+    cluster::RoutingPtr routing = disk->remembered();
+    if (routing && routing->version() > remembered->version()) remembered = std::move(routing);
+  }
   parts.agent.emplace(parts.control_loop, *parts.network,
                       chain::NodeAgent::Options{.meta_addresses = parts.options.meta_addresses,
                                                 .address = address.text(),
                                                 .pid = static_cast<uint32_t>(getpid()),
                                                 .rack = parts.options.rack,
-                                                .on_refused = std::move(on_refused)},
+                                                .on_refused = std::move(on_refused),
+                                                .remembered = std::move(remembered)},
                       std::move(disks));
   return std::unique_ptr<StorageServer>(new StorageServer(std::move(owned)));
 }

@@ -2,6 +2,7 @@
 //
 // Errors with a meaning of their own here:
 //   EIDRM            to a heartbeat: the node has been removed, and should stop
+//   ENOMSG           to a heartbeat: send it again with the routing that the node remembers
 //   ENOTRECOVERABLE  to `remove` or `abandon`: it needs `force`, and the message says what that may
 //                    lose
 #pragma once
@@ -14,6 +15,7 @@
 namespace spate::wire {
 
 inline constexpr uint32_t max_replicas = 5;
+inline constexpr uint32_t max_meta_servers = 128;
 inline constexpr Duration heartbeat_interval = 500ms;
 // How long a heartbeat's reply lets a disk serve, by the node's clock; and how long the manager
 // waits, by its own, before a chain goes on without the disk. The gap allows for clocks whose rates
@@ -37,6 +39,8 @@ template <>
 struct Procedure<RoutingRequestT> : ProcedureIs<Method::routing, RoutingReplyT> {};
 template <>
 struct Procedure<HeartbeatRequestT> : ProcedureIs<Method::heartbeat, HeartbeatReplyT> {};
+template <>
+struct Procedure<MetaHeartbeatRequestT> : ProcedureIs<Method::meta_heartbeat, RoutingReplyT> {};
 template <>
 struct Procedure<StatusRequestT> : ProcedureIs<Method::status, StatusReplyT> {};
 template <>

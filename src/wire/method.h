@@ -15,6 +15,7 @@ enum class Method : uint16_t {
   node = 103,
   table = 104,
   cache = 105,
+  meta_heartbeat = 106,
 
   stat = 200,
   open = 201,
@@ -53,6 +54,7 @@ enum class Method : uint16_t {
   links = 401,
   names = 402,
   inspect = 403,
+  copy = 404,
 
   cache_get = 500,
   cache_put = 501,

@@ -93,6 +93,7 @@ class Cluster:
         self.children = []
         self.pools = []
         self.wrapper = ()  # What commands are run under.
+        self.first_flags = []  # For the first `up`.
 
     def run(self, *words, check=True, wrapper=(), **options):
         done = subprocess.run(
@@ -122,7 +123,8 @@ class Cluster:
         return self.pools[-1].apply_async(function, arguments)
 
     def up(self, *flags):
-        self.run("up", self.a, "--data", self.data, "--detach", *flags)
+        self.run("up", self.a, "--data", self.data, "--detach", *self.first_flags, *flags)
+        self.first_flags = []
         self.environment["SPATE_CLUSTER"] = (self.data / "address").read_text().strip()
         self.environment["SPATE_KEY_FILE"] = str(self.data / "key")
         return self

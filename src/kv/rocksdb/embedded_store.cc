@@ -8,10 +8,9 @@
 #include <cerrno>
 
 #include "base/memory_limit.h"
-#include "base/wait.h"
+#include "kv/buffered_transaction.h"
 #include "kv/rocksdb/database.h"
 #include "kv/rocksdb/group_commit.h"
-#include "kv/write_set.h"
 
 namespace spate::kv {
 namespace {
@@ -25,8 +24,6 @@ constexpr uint64_t tombstone_steps_per_flush = 500'000;
 
 using Value = std::optional<std::string>;
 
-TimePoint now() { return std::chrono::steady_clock::now(); }
-
 // Inode keys are scattered, so once they outgrow the cache nearly every read of one loads a block.
 // It fills only as it is used.
 size_t block_cache_bytes() {
@@ -39,8 +36,6 @@ size_t memtable_bytes() {
 }
 
 std::unexpected<Error> not_at_hand() { return fail(EAGAIN, "the read would have to wait"); }
-
-std::string key_after(std::string_view key) { return std::string(key) + '\0'; }
 
 // The stored pairs of a range, in order. The range must outlive the scan.
 class Scan {
@@ -67,12 +62,24 @@ class Scan {
   std::unique_ptr<rocksdb::Iterator> iterator_;
 };
 
-class EmbeddedStore final : public Store {
+class EmbeddedStore final : public Engine {
  public:
-  explicit EmbeddedStore(Database database) : database_(std::move(database)) {}
+  EmbeddedStore(std::string folder, Database database)
+      : folder_(std::move(folder)), database_(std::move(database)) {}
 
+  std::string name() const override { return "rocksdb:" + folder_; }
+  bool is_shared() const override { return false; }
   Result<std::unique_ptr<Transaction>> begin() override;
   std::unique_ptr<PromptTransaction> begin_prompt() override;
+
+  Result<std::unique_ptr<Copy>> begin_copy() override {
+    return copy_snapshot([this, moment = commits_.latest()](const KeyRange& range, size_t limit) {
+      rocksdb::ReadOptions options;
+      options.snapshot = moment->snapshot;
+      options.fill_cache = false;
+      return get_range(options, range, limit);
+    });
+  }
 
   Result<Value> get(const rocksdb::ReadOptions& options, std::string_view key) const {
     std::string value;
@@ -84,6 +91,21 @@ class EmbeddedStore final : public Store {
     return value;
   }
 
+  Result<std::vector<KeyValue>> get_range(const rocksdb::ReadOptions& options,
+                                          const KeyRange& range, size_t limit) {
+    std::vector<KeyValue> pairs;
+    const Scan stored = scan(options, range.begin, range.end);
+    for (; stored->Valid(); stored->Next()) {
+      pairs.push_back({stored->key().ToString(), stored->value().ToString()});
+      if (pairs.size() == limit) break;
+    }
+    SPATE_TRY(check(stored->status()));
+    return pairs;
+  }
+
+  GroupCommit& commits() { return commits_; }
+
+ private:
   Scan scan(const rocksdb::ReadOptions& options, std::string_view begin, std::string_view end) {
     return {database_, options, begin, end, tombstone_steps_};
   }
@@ -93,9 +115,6 @@ class EmbeddedStore final : public Store {
     return database_.check(status);
   }
 
-  GroupCommit& commits() { return commits_; }
-
- private:
   // Only one thread writes, so atomic operations and ranges can be resolved against the latest
   // state, and readers never pay for merging them.
   Result<> write(const WriteSet& writes) {
@@ -132,12 +151,13 @@ class EmbeddedStore final : public Store {
     return database_.check(database_->Flush(options));
   }
 
+  const std::string folder_;
   const Database database_;
   std::atomic<uint64_t> tombstone_steps_ = 0;
   GroupCommit commits_{database_, std::bind_front(&EmbeddedStore::write, this)};
 };
 
-class EmbeddedTransaction final : public PromptTransaction {
+class EmbeddedTransaction final : public BufferedTransaction {
  public:
   EmbeddedTransaction(EmbeddedStore& store, bool is_prompt)
       : store_(store), moment_(store.commits().latest()) {
@@ -148,89 +168,22 @@ class EmbeddedTransaction final : public PromptTransaction {
     allowance_ = prompt_allowance;
   }
 
-  Result<Value> get(std::string_view key, Read read) override {
-    SPATE_TRY(check_limits());
-    const auto own = writes_.writes().find(key);
-    const bool is_written = own != writes_.writes().end();
-    if (is_written && !own->second.needs_stored_value()) return own->second.replacement;
-    if (writes_.cleared_until(key) != nullptr) return std::nullopt;
-
-    SPATE_TRY(spend(1));
-    Value stored = SPATE_TRY(store_.get(options_, key));
-    if (read == Read::serializable) note_read({std::string(key), key_after(key)});
-    if (is_written) return own->second.applied_to(stored);
-    return stored;
-  }
-
-  Result<std::vector<KeyValue>> get_range(const KeyRange& range, size_t limit, Read read) override {
-    SPATE_TRY(check_limits());
-    std::vector<KeyValue> pairs;
-    if (limit == 0 || range.begin >= range.end) return pairs;
-
-    SPATE_TRY(spend(limit));
-    const Scan stored = store_.scan(options_, range.begin, range.end);
-    auto own = writes_.writes().lower_bound(range.begin);
-    const auto own_end = writes_.writes().lower_bound(range.end);
-    while (pairs.size() < limit && (stored->Valid() || own != own_end)) {
-      if (own != own_end && (!stored->Valid() || own->first <= stored->key().ToStringView())) {
-        Value value;
-        if (stored->Valid() && stored->key() == own->first) {
-          value = stored->value().ToString();
-          stored->Next();
-        }
-        value = own->second.applied_to(value);
-        if (value) pairs.push_back({own->first, *std::move(value)});
-        ++own;
-      } else if (const std::string* end = writes_.cleared_until(stored->key().ToStringView())) {
-        stored->Seek(*end);
-      } else {
-        pairs.push_back({stored->key().ToString(), stored->value().ToString()});
-        if (pairs.size() < limit) stored->Next();
-      }
-    }
-    SPATE_TRY(store_.check(stored->status()));
-    if (read == Read::serializable) {
-      note_read({range.begin, pairs.size() < limit ? range.end : key_after(pairs.back().key)});
-    }
-    return pairs;
-  }
-
-  void set(std::string_view key, std::string_view value) override {
-    if (admit(key, value.size())) writes_.replace(key, std::string(value));
-  }
-
-  void clear(std::string_view key) override {
-    if (admit(key, 0)) writes_.replace(key, std::nullopt);
-  }
-
-  void clear_range(const KeyRange& range) override {
-    if (count(range.begin.size() + range.end.size())) writes_.clear_range(range);
-  }
-
-  void add(std::string_view key, int64_t delta) override {
-    if (admit(key, sizeof delta)) writes_.apply(key, {Kind::add, static_cast<uint64_t>(delta)});
-  }
-
-  void max(std::string_view key, uint64_t value) override {
-    if (admit(key, sizeof value)) writes_.apply(key, {Kind::max, value});
-  }
-
-  Result<> commit() override {
-    if (writes_.empty()) return within_limits_;
-    return wait_for([this](Callback<> done) { start_commit(0s, std::move(done)); });
-  }
-
-  void start_commit(Duration patience, Callback<> done) override {
-    if (writes_.empty()) return done(within_limits_);
-    count(read_bytes_);
-    if (Result<> allowed = check_limits(); !allowed) return done(std::move(allowed));
-    store_.commits().propose(
-        {moment_->version, reads_, std::exchange(writes_, {}), size_bytes_, patience},
-        std::move(done));
-  }
-
  private:
-  using Kind = WriteSet::Atomic::Kind;
+  Result<Value> read_stored(std::string_view key) override {
+    SPATE_TRY(spend(1));
+    return store_.get(options_, key);
+  }
+
+  Result<std::vector<KeyValue>> read_stored(const KeyRange& range, size_t limit) override {
+    SPATE_TRY(spend(limit));
+    return store_.get_range(options_, range, limit);
+  }
+
+  void propose(Commit commit, Callback<> done) override {
+    store_.commits().propose({moment_->version, commit.reads, std::move(commit.writes),
+                              commit.size_bytes, commit.patience},
+                             std::move(done));
+  }
 
   Result<> spend(size_t pairs) {
     if (!allowance_) return {};
@@ -239,44 +192,10 @@ class EmbeddedTransaction final : public PromptTransaction {
     return {};
   }
 
-  void note_read(KeyRange range) {
-    read_bytes_ += range.begin.size() + range.end.size();
-    reads_.push_back(std::move(range));
-  }
-
-  bool admit(std::string_view key, size_t value_bytes) {
-    return fits("key", key.size(), max_key_bytes) && fits("value", value_bytes, max_value_bytes) &&
-           count(key.size() + value_bytes);
-  }
-
-  bool count(size_t bytes) {
-    size_bytes_ += bytes;
-    return fits("transaction", size_bytes_, max_transaction_bytes);
-  }
-
-  bool fits(std::string_view thing, size_t bytes, size_t max_bytes) {
-    if (within_limits_ && bytes > max_bytes) {
-      within_limits_ =
-          fail(E2BIG, "a {} of {} bytes is past the store's limit of {}", thing, bytes, max_bytes);
-    }
-    return within_limits_.has_value();
-  }
-
-  Result<> check_limits() const {
-    if (now() > deadline_) return fail(EAGAIN, "the transaction is too old");
-    return within_limits_;
-  }
-
   EmbeddedStore& store_;
   const std::shared_ptr<const Moment> moment_;
   rocksdb::ReadOptions options_;
   std::optional<size_t> allowance_;
-  const TimePoint deadline_ = now() + max_transaction_age;
-  std::vector<KeyRange> reads_;
-  WriteSet writes_;
-  size_t read_bytes_ = 0;
-  size_t size_bytes_ = 0;
-  Result<> within_limits_;
 };
 
 Result<std::unique_ptr<Transaction>> EmbeddedStore::begin() {
@@ -289,10 +208,10 @@ std::unique_ptr<PromptTransaction> EmbeddedStore::begin_prompt() {
 
 }  // namespace
 
-Result<std::unique_ptr<Store>> open_embedded_store(const std::string& folder) {
+Result<std::unique_ptr<Engine>> open_embedded_store(const std::string& folder) {
   Database database = SPATE_TRY(
       Database::open(folder, "store", base_options(memtable_bytes(), block_cache_bytes())));
-  return std::make_unique<EmbeddedStore>(std::move(database));
+  return std::make_unique<EmbeddedStore>(folder, std::move(database));
 }
 
 }  // namespace spate::kv

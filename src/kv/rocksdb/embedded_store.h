@@ -4,11 +4,11 @@
 #include <memory>
 #include <string>
 
-#include "kv/store.h"
+#include "kv/engine.h"
 
 namespace spate::kv {
 
 // Creates the store if the folder is missing or empty. EBUSY if another process has it open.
-Result<std::unique_ptr<Store>> open_embedded_store(const std::string& folder);
+Result<std::unique_ptr<Engine>> open_embedded_store(const std::string& folder);
 
 }  // namespace spate::kv

@@ -28,10 +28,17 @@ TEST(LocalSettings, ALaterRunKeepsWhatItDoesNotName) {
 TEST(LocalSettings, ContradictionsAreRefused) {
   EXPECT_TRUE(fails_with(settle({.nodes = 3}, saved, false), EINVAL, "cannot shrink"));
   EXPECT_TRUE(fails_with(settle({.replicas = 3}, saved, false), EINVAL, "--replicas 2"));
-  EXPECT_TRUE(fails_with(settle({.store = "rocksdb:/a"}, saved, false), EINVAL, "--store"));
 }
 
-TEST(LocalSettings, PortAndCapacityChangeOnlyWhileTheClusterIsDown) {
+TEST(LocalSettings, MetaServersMayBeAddedToARunningClusterButNotTakenAway) {
+  const Settings three = must(settle({.metas = 3}, saved, true));
+  EXPECT_EQ(must(settle({}, three, true)).metas, 3);
+  EXPECT_TRUE(fails_with(settle({.metas = 2}, three, true), EBUSY, "--metas"));
+  EXPECT_EQ(must(settle({.metas = 2}, three, false)).metas, 2);
+}
+
+TEST(LocalSettings, StorePortAndCapacityChangeOnlyWhileTheClusterIsDown) {
+  EXPECT_TRUE(fails_with(settle({.store = "rocksdb:/a"}, saved, true), EBUSY, "--store"));
   EXPECT_TRUE(fails_with(settle({.port = 1}, saved, true), EBUSY, "--port"));
   EXPECT_TRUE(fails_with(settle({.capacity_bytes = 1}, saved, true), EBUSY, "--capacity"));
   EXPECT_EQ(must(settle({.port = 1}, saved, false)).port, 1);

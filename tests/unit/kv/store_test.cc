@@ -1,67 +1,28 @@
 // The contract of kv::Store, which every engine must meet.
 #include "kv/store.h"
 
-#include <gmock/gmock.h>
-
 #include <filesystem>
 #include <map>
 #include <thread>
 
 #include "base/files.h"
-#include "base/random.h"
+#include "kv/buffered_transaction.h"
 #include "kv/rocksdb/embedded_store.h"
-#include "support/results.h"
-#include "support/scratch_folder.h"
+#include "unit/kv/engine_test.h"
 
 namespace spate::kv {
 namespace {
 
 using ::testing::ElementsAre;
-using testing::fails_with;
-using testing::must;
 
-struct Engine {
-  const char* name;
-  Result<std::unique_ptr<Store>> (*open)(const std::string& folder);
-};
-
-void PrintTo(const Engine& engine, std::ostream* out) { *out << engine.name; }  // NOLINT
-
-std::vector<std::string> listed(Transaction& transaction, const KeyRange& range,
-                                size_t limit = 100'000, Read read = Read::serializable) {
-  std::vector<std::string> pairs;
-  for (const KeyValue& pair : must(transaction.get_range(range, limit, read))) {
-    pairs.push_back(pair.key + "=" + pair.value);
-  }
-  return pairs;
-}
-
-class StoreContract : public ::testing::TestWithParam<Engine> {
- protected:
-  std::unique_ptr<Transaction> begin() { return must(store->begin()); }
-
-  void put(std::string_view key, std::string_view value) {
-    const auto transaction = begin();
-    transaction->set(key, value);
-    must(transaction->commit());
-  }
-
-  std::optional<std::string> get(std::string_view key) {
-    return must(begin()->get(key, Read::snapshot));
-  }
-
-  testing::ScratchFolder folder;
-  std::unique_ptr<Store> store = must(GetParam().open(folder.path()));
-};
-
-INSTANTIATE_TEST_SUITE_P(Engines, StoreContract,
-                         ::testing::Values(Engine{"embedded", open_embedded_store}));
+class StoreContract : public EngineTest {};
+INSTANTIATE_TEST_SUITE_P(Engines, StoreContract, every_engine(), EngineTest::name_of);
 
 TEST_P(StoreContract, CommitsSurviveReopeningAndAbandonedWritesDoNot) {
   put("kept", "1");
   begin()->set("abandoned", "2");
   store.reset();
-  store = must(GetParam().open(folder.path()));
+  store = scratch->open();
   EXPECT_THAT(listed(*begin(), KeyRange::with_prefix("")), ElementsAre("kept=1"));
 }
 
@@ -191,13 +152,15 @@ TEST_P(StoreContract, ConcurrentIncrementsAreNeverLost) {
     transaction.add("added", 1);
     return {};
   };
+  // As two meta servers would, where the engine allows that.
+  const std::unique_ptr<Engine> other = store->is_shared() ? scratch->open() : nullptr;
   {
-    std::vector<std::jthread> threads(8);
-    for (std::jthread& thread : threads) {
-      thread = std::jthread([&] {
+    std::vector<std::jthread> threads;
+    for (int number = 0; number < 8; ++number) {
+      threads.emplace_back([&, &own = other && number % 2 == 1 ? *other : *store] {
         for (int i = 0; i < 25; ++i) {
-          EXPECT_TRUE(run_transaction(*store, increment));
-          EXPECT_TRUE(run_transaction(*store, add));
+          EXPECT_TRUE(run_transaction(own, increment));
+          EXPECT_TRUE(run_transaction(own, add));
         }
       });
     }
@@ -223,7 +186,10 @@ TEST_P(StoreContract, ALargeRangeIsClearedWholeAndAlone) {
 
 TEST_P(StoreContract, KeysValuesAndTransactionsPastTheirLimitsAreRefused) {
   const std::string largest(max_value_bytes, 'v');
-  put(std::string(max_key_bytes, 'k'), largest);
+  std::string longest(max_key_bytes, 'k');
+  fill_unpredictable(std::as_writable_bytes(std::span(longest)));  // So that it does not compress.
+  put(longest, largest);
+  EXPECT_EQ(get(longest), largest);
 
   auto transaction = begin();
   transaction->set(std::string(max_key_bytes + 1, 'k'), "");
@@ -235,6 +201,63 @@ TEST_P(StoreContract, KeysValuesAndTransactionsPastTheirLimitsAreRefused) {
   for (int i = 0; i < 101; ++i) transaction->set(std::to_string(i), largest);
   EXPECT_TRUE(fails_with(transaction->commit(), E2BIG, "transaction"));
   EXPECT_EQ(get("0"), std::nullopt);
+}
+
+TEST_P(StoreContract, ATransactionJustWithinTheLimitCommits) {
+  constexpr size_t key_bytes = 250;
+  constexpr size_t value_bytes = 4000;
+  constexpr size_t pairs =
+      max_transaction_bytes / (3 * key_bytes + value_bytes + BufferedTransaction::overhead_bytes);
+  const auto key_of = [&](size_t number) { return fmt::format("{:0{}}", number, key_bytes); };
+  must(run_transaction(*store, [&](Transaction& transaction) {
+    for (size_t i = 0; i < pairs; ++i) transaction.set(key_of(i), std::string(value_bytes, 'v'));
+    return Result<>();
+  }));
+  EXPECT_TRUE(get(key_of(pairs - 1)));
+}
+
+TEST_P(StoreContract, KeysAndValuesAreAnyBytesInTheOrderOfUnsignedOnes) {
+  using std::string_literals::operator""s;
+  const std::vector keys{""s,     "\0"s,   "\0\0"s, "'); --"s,    "\\x00"s,
+                         "\x7f"s, "\x80"s, "\xff"s, "\xff\xff/a"s};
+  std::vector<std::string> expected;
+  for (const std::string& key : keys) {
+    put(key, key);
+    EXPECT_EQ(get(key), key);
+    expected.push_back(fmt::format("{0}={0}", key));
+  }
+  EXPECT_EQ(listed(*begin(), KeyRange::with_prefix("")), expected);
+}
+
+TEST_P(StoreContract, APrefetchChangesNeitherWhatIsReadNorWhatConflicts) {
+  put("a", "old");
+  const auto transaction = begin();
+  for (const char* key : {"a", "absent", "only fetched"}) transaction->prefetch(key);
+  transaction->set("a", "own");
+  EXPECT_EQ(must(transaction->get("a", Read::serializable)), "own");
+  EXPECT_EQ(must(transaction->get("absent", Read::serializable)), std::nullopt);
+  put("only fetched", "1");
+  EXPECT_TRUE(transaction->commit());
+
+  const auto loser = begin();
+  loser->prefetch("a");
+  must(loser->get("absent", Read::snapshot));
+  put("a", "new");
+  EXPECT_EQ(must(loser->get("a", Read::serializable)), "own");
+  loser->set("b", "1");
+  EXPECT_TRUE(fails_with(loser->commit(), EAGAIN));
+}
+
+TEST_P(StoreContract, ATransactionSeesEveryCommitThatEndedBeforeItBegan) {
+  std::vector<std::jthread> threads;
+  for (const char* key : {"a", "b", "c", "d", "e", "f"}) {
+    threads.emplace_back([this, key] {
+      for (int i = 0; i < 40; ++i) {
+        put(key, std::to_string(i));
+        ASSERT_EQ(get(key), std::to_string(i));
+      }
+    });
+  }
 }
 
 TEST_P(StoreContract, AnOldTransactionMustRunAgain) {
@@ -250,6 +273,32 @@ TEST_P(StoreContract, AnOldTransactionMustRunAgain) {
 TEST(KeyRange, APrefixMayEndInTheHighestByte) {
   EXPECT_EQ(KeyRange::with_prefix("a\xff\xff").end, "b");
   EXPECT_EQ(KeyRange::with_prefix("a\x7f").end, "a\x80");
+}
+
+TEST(StoreUrl, NamesItsEngine) {
+  using enum StoreUrl::Scheme;
+  for (const auto& [text, scheme, location] : {std::tuple{"a/b", rocksdb, "a/b"},
+                                               {"rocksdb:///a", rocksdb, "/a"},
+                                               {"fdb:a?prefix=b", fdb, "a?prefix=b"},
+                                               {"postgres://a/b", postgresql, "postgres://a/b"},
+                                               {"postgresql://", postgresql, "postgresql://"}}) {
+    const StoreUrl url = must(StoreUrl::parse(text));
+    EXPECT_EQ(url.scheme, scheme);
+    EXPECT_EQ(url.location, location);
+  }
+  EXPECT_TRUE(fails_with(StoreUrl::parse("fdb:"), EINVAL, "names nothing"));
+}
+
+TEST(StoreUrl, NoRefusalRepeatsAPassword) {
+  for (const char* text : {"mysql://u:secret@host/db", "postgresql:u:secret@host",
+                           "postgresql://u:secret%zz@host/db", "postgresql://u:secret/1@host/db",
+                           "postgresql://u:1@secret@host/db", "postgresql://u:secret@[::1/db",
+                           "postgresql://u:secret@host/db?secret=1", "host=a password=secret"}) {
+    const auto url = StoreUrl::parse(text);
+    const auto store = url ? url->open() : fail(url.error());
+    ASSERT_FALSE(store) << text;
+    EXPECT_THAT(store.error().message, ::testing::Not(::testing::HasSubstr("secret")));
+  }
 }
 
 TEST(EmbeddedStore, AFolderInUseIsRefusedByName) {

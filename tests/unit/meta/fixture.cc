@@ -17,13 +17,16 @@ class MeddledTransaction final : public kv::Transaction {
       : store_(store), real_(std::move(real)) {}
 
   Result<std::optional<std::string>> get(std::string_view key, kv::Read read) override {
-    ++store_.point_reads;
+    // A remote engine answers a repeated read from memory.
+    if (!is_remote() || keys_read_.emplace(key).second) ++store_.point_reads;
     return real_->get(key, read);
   }
   Result<std::vector<kv::KeyValue>> get_range(const kv::KeyRange& range, size_t limit,
                                               kv::Read read) override {
     return real_->get_range(range, limit, read);
   }
+  bool is_remote() const override { return real_->is_remote(); }
+  void prefetch(std::string_view key) override { real_->prefetch(key); }
   void set(std::string_view key, std::string_view value) override { writer().set(key, value); }
   void clear(std::string_view key) override { writer().clear(key); }
   void clear_range(const kv::KeyRange& range) override { writer().clear_range(range); }
@@ -49,6 +52,7 @@ class MeddledTransaction final : public kv::Transaction {
   MeddlingStore& store_;
   std::unique_ptr<kv::Transaction> real_;
   bool has_written_ = false;
+  std::set<std::string> keys_read_;
 };
 
 template <class Reply>

@@ -1,4 +1,5 @@
-// A file system on the embedded store, with a clock and storage nodes that the test controls.
+// A file system with a clock and storage nodes that the test controls. SPATE_TEST_STORE chooses its
+// engine.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -9,13 +10,12 @@
 #include <thread>
 
 #include "cluster/stripe.h"
-#include "kv/rocksdb/embedded_store.h"
 #include "meta/file_system.h"
 #include "meta/inodes.h"
 #include "meta/reclaimer.h"
 #include "support/manual_scheduler.h"
 #include "support/results.h"
-#include "support/scratch_folder.h"
+#include "support/scratch_store.h"
 
 namespace spate::meta {
 
@@ -121,9 +121,9 @@ class MetaTest : public ::testing::Test {
   cluster::RoutingPtr routing;
   GetRouting get_routing = [this] { return routing; };
 
-  testing::ScratchFolder folder;
+  testing::ScratchStore scratch;
   testing::ManualScheduler clock;
-  MeddlingStore store{must(kv::open_embedded_store(folder.path()))};
+  MeddlingStore store{scratch.open()};
   FakeCutter cutter;
   Truncator truncator{store, clock, cutter, get_routing};
   FileSystem file_system{store, clock, truncator, get_routing};

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "base/wait.h"
+#include "kv/rocksdb/embedded_store.h"
 #include "unit/meta/fixture.h"
 
 namespace spate::meta {
