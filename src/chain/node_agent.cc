@@ -22,7 +22,6 @@ NodeAgent::NodeAgent(io::Scheduler& scheduler, io::Network& network, Options opt
       disks_(std::move(disks)),
       remembered_(options_.remembered ? options_.remembered : routing_),
       servers_(options_.meta_addresses) {
-  servers_.learn(*remembered_, scheduler_.now());
   scheduler_.post([this] { send_heartbeat(); });
 }
 
@@ -32,6 +31,7 @@ wire::HeartbeatRequestT NodeAgent::make_heartbeat() const {
   request.pid = options_.pid;
   request.rack = options_.rack;
   request.known = routing_->version();
+  request.remembered_version = remembered_->version();
   if (sends_remembered_)
     request.remembered = std::make_unique<wire::RoutingT>(remembered_->message());
   std::map<std::string, uint64_t> totals;

@@ -30,6 +30,7 @@ class CopyFromServer final : public kv::Copy {
   Result<std::optional<wire::MutationsT>> next() override {
     wire::CopyReplyT reply = SPATE_TRY(servers_.call_meta(request_));
     ++request_.part;
+    request_.snapshot = reply.snapshot;
     if (!reply.mutations) return std::nullopt;
     return std::move(*reply.mutations);
   }

@@ -61,6 +61,7 @@ struct Readiness {
   std::string problem;
   // Every process has joined, and the chains have formed.
   bool assembled = false;
+  bool recollecting = false;
   wire::RecoveryT recovery;
 };
 
@@ -97,7 +98,8 @@ class Starter {
                                         work_left(recovery)));
       }
       if (now - last_progress > health_timeout) {
-        keeps_running_ = readiness.assembled && recovery.unavailable_chains > 0;
+        keeps_running_ =
+            readiness.recollecting || (readiness.assembled && recovery.unavailable_chains > 0);
         return fail(ETIMEDOUT, "the cluster is not healthy after {} s: {}; see {}{}",
                     to_seconds(health_timeout), readiness.problem, folder_.home("logs"),
                     keeps_running_ ? "; its servers are left running, for 'spate node'" : "");
@@ -213,9 +215,10 @@ class Starter {
   // Only the manager knows which nodes have been removed, so none starts until it has answered.
   Result<Readiness> start_rest() {
     const Result<wire::StatusReplyT> status =
-        ask_status(first_address(), SPATE_TRY(io::ClusterKey::load(key_file_)));
+        ask_status(loopback(port_of(asked_meta_)), SPATE_TRY(io::ClusterKey::load(key_file_)));
     if (!status && !io::is_transient(status.error())) return fail(status.error());
     if (status) note_removed(*status);
+    if (!status) asked_meta_ = asked_meta_ % meta_count() + 1;
     SPATE_TRY(check_children());
     if (!status) return Readiness{.problem = status.error().message};
     SPATE_TRY(start_nodes());
@@ -258,11 +261,12 @@ class Starter {
 
   Result<Readiness> judge(const wire::StatusReplyT& status) const {
     Readiness readiness{.problem = fmt::format("{}", fmt::join(status.problems, "; ")),
+                        .recollecting = status.recollecting,
                         .recovery = recovery_of(status)};
     const auto add_problem = [&](std::string problem) {
       if (readiness.problem.empty()) readiness.problem = std::move(problem);
     };
-    readiness.assembled = status.chains > 0 && !readiness.recovery.forming;
+    readiness.assembled = status.chains > 0 && !readiness.recovery.forming && !status.recollecting;
     // For a moment after a node has died, the manager still takes it to be up, even if a new node
     // has joined from the same folder.
     for (const std::string& name : node_names()) {
@@ -311,6 +315,7 @@ class Starter {
   std::map<std::string, Child> children_;
   std::vector<std::string> started_;  // In order.
   std::set<std::string> removed_;
+  uint32_t asked_meta_ = 1;
   std::string announced_;  // In the address file.
   bool keeps_running_ = false;
 };

@@ -40,7 +40,8 @@ Result<wire::NodeRequestT> make_request(const NodeFlags& flags) {
   const auto& actions = wire::EnumValuesNodeAction();
   const auto* action = std::ranges::find(actions, flags.action, wire::EnumNameNodeAction);
   if (action == std::end(actions)) {
-    return fail(misuse, "'{}' is not one of list, drain, undrain, remove, abandon", flags.action);
+    return fail(misuse, "'{}' is not one of list, drain, undrain, remove, abandon, excuse",
+                flags.action);
   }
   request.action = *action;
   const Result<uint64_t> id = parse_number(flags.node, 1, UINT32_MAX);
@@ -100,6 +101,7 @@ Result<> await_departure(client::Client& client, const wire::NodeRequestT& reque
 
 std::string_view outcome_of(wire::NodeAction action, bool waited) {
   if (action == wire::NodeAction::undrain) return "active";
+  if (action == wire::NodeAction::excuse) return "excused";
   if (action == wire::NodeAction::abandon) return "rid of its failed disks";
   if (action == wire::NodeAction::drain) return waited ? "drained" : "draining";
   return waited ? "removed" : "being removed";
@@ -128,7 +130,8 @@ Result<> run_node(const NodeFlags& flags) {
 void add_node(Program& program) {
   Command& command = program.add("node", "List, drain or remove storage nodes");
   auto& flags = command.make<NodeFlags>();
-  command.argument("ACTION", flags.action, "list, drain, undrain, remove or abandon").require();
+  command.argument("ACTION", flags.action, "list, drain, undrain, remove, abandon or excuse")
+      .require();
   command.argument("NODE", flags.node, "The node's id");
   flags.cluster.declare(command);
   command.toggle("--force", flags.force,

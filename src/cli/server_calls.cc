@@ -9,6 +9,7 @@ namespace spate::cli {
 namespace {
 
 constexpr Duration meta_timeout = 15s;
+constexpr Duration meta_control_timeout = 4s;
 constexpr Duration retry_delay = 200ms;
 
 }  // namespace
@@ -35,7 +36,8 @@ std::future<Result<io::Reply>> ServerCalls::start(const std::string& address, io
 
 Result<io::Reply> ServerCalls::send_to_meta(io::Lane lane, io::Call call) {
   const TimePoint deadline = loop_.now() + deadline_;
-  call.timeout = std::min(meta_timeout, deadline_);
+  call.timeout =
+      std::min(lane == io::Lane::control ? meta_control_timeout : meta_timeout, deadline_);
   while (true) {
     std::unique_lock lock(mutex_);
     const std::string address = servers_.current();

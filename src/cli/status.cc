@@ -9,6 +9,7 @@
 #include "cli/output.h"
 #include "client/client.h"
 #include "cluster/status.h"
+#include "kv/engines/store_url.h"
 
 namespace spate::cli {
 namespace {
@@ -17,6 +18,11 @@ struct StatusFlags {
   ClusterFlags cluster{.deadline = status_deadline};
   bool json = false;
 };
+
+bool is_shared(const wire::StatusReplyT& status) {
+  const auto store = kv::StoreUrl::parse(status.store);
+  return store && !store->is_embedded();
+}
 
 // As text, because many readers of JSON round numbers this large.
 std::string hexadecimal_id(uint64_t id) { return fmt::format("{:016x}", id); }
@@ -152,7 +158,7 @@ std::string to_text(const wire::StatusReplyT& status) {
                         recovery.degraded_chains > 0 ? "Recovery" : "Rebalancing",
                         work_left(recovery), recovery.syncing_chains);
   }
-  if (!status.store.empty()) text += fmt::format("Metadata is in {}\n", printable(status.store));
+  if (is_shared(status)) text += fmt::format("Metadata is in {}\n", printable(status.store));
   text += fmt::format("Files use {} of {} (replicas: {}, chains: {})\n\n",
                       format_size(status.used_bytes), format_size(status.capacity_bytes),
                       status.replicas, status.chains);
@@ -180,7 +186,7 @@ std::string nodes_table(const wire::StatusReplyT& status) {
   std::vector<Row> rows{{"NODE", "ROLE", "STATE", "ADDRESS", "RACK", "PID", "CHAINS", "DISKS"}};
   for (const auto& node : status.nodes) {
     std::string state = wire::EnumNameNodeState(node->state);
-    if (node->manager) state += ",manager";
+    if (node->manager && is_shared(status)) state += ",manager";
     if (node->duty != wire::NodeDuty::active) {
       state += fmt::format(",{}", wire::EnumNameNodeDuty(node->duty));
     }

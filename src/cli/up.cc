@@ -10,7 +10,9 @@
 #include "cli/mount_point.h"
 #include "cli/output.h"
 #include "cli/stores.h"
+#include "cluster/records.h"
 #include "fuse/mount.h"
+#include "server/disk_label.h"
 #include "wire/cluster.h"
 
 namespace spate::cli {
@@ -53,13 +55,31 @@ Result<wire::LocalSettingsT> asked_settings(const UpFlags& flags) {
   return asked;
 }
 
-// A new store would found a new cluster, which the nodes' disks would refuse to join.
-Result<> check_new_store(const kv::StoreUrl& url) {
-  const auto store = open_existing_store(url);
-  if (store) return {};
-  if (store.error().code != ENOENT) return fail(store.error());
-  return fail(EINVAL, "{}; to change --store, first 'spate restore' a backup into the new one",
-              store.error().message);
+// None if no node has joined one.
+ClusterId cluster_of_disks(const DataFolder& folder, uint32_t nodes) {
+  for (uint32_t number = 1; number <= nodes; ++number) {
+    const auto stored = read_small_file(folder.home(node_name(number)) + "/label", 64 * kib);
+    const auto label = stored ? server::decode_label(*stored, "") : fail(stored.error());
+    if (label && label->fields.cluster != ClusterId::none) return label->fields.cluster;
+  }
+  return ClusterId::none;
+}
+
+// The store must be this cluster's. It may be one that the cluster has left behind, so the manager
+// is to check it as it would a restored one.
+Result<> adopt_store(const kv::StoreUrl& url, ClusterId cluster) {
+  auto store = open_existing_store(url);
+  if (!store && store.error().code == ENOENT) {
+    store.error().message += "; to change --store, first 'spate restore' a backup into the new one";
+  }
+  if (!store) return fail(store.error());
+  return kv::run_transaction(**store, [&](kv::Transaction& transaction) -> Result<> {
+    const auto stored = SPATE_TRY(cluster::read_cluster(transaction));
+    if (cluster != ClusterId::none && (!stored || stored->id != cluster)) {
+      return fail(EXDEV, "{} is the store of another cluster", (*store)->name());
+    }
+    return cluster::mark_restored(transaction);
+  });
 }
 
 Result<wire::LocalSettingsT> choose_settings(const DataFolder& folder,
@@ -76,7 +96,9 @@ Result<wire::LocalSettingsT> choose_settings(const DataFolder& folder,
     return fail(misuse, "--metas {} needs a shared store; the embedded one serves one meta server",
                 asked.metas);
   }
-  if (saved && saved->port != 0 && settings.store != saved->store) SPATE_TRY(check_new_store(url));
+  if (saved && saved->port != 0 && settings.store != saved->store) {
+    SPATE_TRY(adopt_store(url, cluster_of_disks(folder, saved->nodes)));
+  }
   if (url.is_embedded()) settings.metas = 0;
   if (settings.store == own_store) settings.store.clear();
   return settings;

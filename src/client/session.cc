@@ -12,6 +12,7 @@ namespace {
 
 constexpr Duration request_timeout = 15s;
 constexpr Duration control_timeout = 4s;
+constexpr Duration handover_patience = 4s;
 constexpr Duration start_patience = 8s;
 constexpr Duration first_renewal_retry = 200ms;
 constexpr Duration farewell_timeout = 500ms;
@@ -108,12 +109,23 @@ void Session::send(io::Lane lane, io::Call call, Retry retry, WallTime send_by,
                  });
 }
 
+// While the manager changes, no server has one to ask, and the next server may be the one that
+// hangs. If that goes on, it is more likely this server that is cut off.
+bool Session::awaits_manager(const Error& error) {
+  if (error.code != EAGAIN || routing()->message().metas.empty()) return false;
+  if (!without_manager_since_) without_manager_since_ = loop_.now();
+  return loop_.now() - *without_manager_since_ < handover_patience;
+}
+
 template <class Request>
 void Session::send_once(const Request& request, Duration timeout,
                         Callback<wire::ReplyTo<Request>> done) {
   io::call(*network_, servers_.current(), io::Lane::control, request, timeout,
            [this, address = servers_.current(), done = std::move(done)](auto reply) mutable {
              if (reply) return done(std::move(reply));
+             if (std::is_same_v<Request, wire::RoutingRequestT> && awaits_manager(reply.error())) {
+               return done(std::move(reply));
+             }
              Error error = servers_.on_failure(address, std::move(reply).error(), loop_.now());
              // No load holds up these calls for long, so the others are not worth waiting for.
              if (error.code == ETIMEDOUT && servers_.current() != address) {
@@ -176,6 +188,7 @@ void Session::poll_routing(Callback<> done) {
   send_once(routing_request(), control_timeout,
             [this, done = std::move(done)](Result<wire::RoutingReplyT> reply) mutable {
               if (!reply) return done(fail(reply.error()));
+              without_manager_since_.reset();
               install(*std::move(reply));
               done({});
             });

@@ -122,6 +122,7 @@ class Session final : public RoutingSource {
   void send(io::Lane lane, io::Call call, Retry retry, WallTime send_by, Callback<io::Reply> done);
   template <class Request>
   void send_once(const Request& request, Duration timeout, Callback<wire::ReplyTo<Request>> done);
+  bool awaits_manager(const Error& error);
 
   WallTime last_time_to_send_change() const;
   uint64_t begin_change();
@@ -159,6 +160,7 @@ class Session final : public RoutingSource {
   // Owned by the loop.
   Random random_{raw(id_)};
   cluster::MetaServers servers_{options_.meta_addresses, raw(id_)};
+  std::optional<TimePoint> without_manager_since_;
   uint64_t last_renewal_ = 0;
   bool renewing_ = false;
   bool last_renewal_answered_ = true;

@@ -100,7 +100,7 @@ void Manager::tick_after(Duration delay) {
     if (is_in_office() && !recollection_) {
       membership_->tick(now());
       save_and_publish();
-    } else if (is_in_office() && recollection_->is_complete(scheduler_.now())) {
+    } else if (is_in_office() && recollection_->is_complete()) {
       note_save(end_recollection());
       if (!recollection_) save_and_publish();
     }
@@ -132,7 +132,9 @@ void Manager::save_and_publish() {
   for (const std::string& sentence : membership_->take_news()) log::info("{}", sentence);
   const std::optional<Records> unsaved = membership_->unsaved();
   if (!unsaved) return;
-  note_save(save_records(store_, *unsaved));
+  const Result<> saved = save_records(store_, *unsaved);
+  if (!saved && saved.error().code == EREMCHG) membership_->mark_all_unsaved();
+  note_save(saved);
   if (save_error_) return;
   membership_->mark_saved();
 
@@ -163,10 +165,10 @@ Result<io::Reply> Manager::answer_while_recollecting(const io::Request& request)
     case wire::Method::status:
       return answer_status();
     case wire::Method::node:
-      // The caller asks again, and is then heard by the membership.
       if (const auto change = SPATE_TRY(wire::decode<wire::NodeRequestT>(bytes));
-          change.action == wire::NodeAction::remove) {
+          change.action == wire::NodeAction::excuse) {
         recollection_->excuse(change.node);
+        return io::Reply{.message = wire::encode(wire::EmptyT{})};
       }
       [[fallthrough]];
     default:
@@ -182,7 +184,7 @@ Result<io::Reply> Manager::recollect(const wire::HeartbeatRequestT& request) {
     records->cluster.restored = true;
     recollection_.emplace(*std::move(records));
   }
-  SPATE_TRY(recollection_->hear(request, scheduler_.now()));
+  SPATE_TRY(recollection_->hear(request));
   return fail(EAGAIN, "the store has gone back in time, and the manager is asking the other nodes");
 }
 
@@ -223,6 +225,10 @@ Result<io::Reply> Manager::answer_meta_heartbeat(const wire::MetaHeartbeatReques
 Result<io::Reply> Manager::answer_heartbeat(wire::HeartbeatRequestT request) {
   // A recollection has just ended, and the routing that it replaces must not be leased.
   if (save_error_ && routing_reply_.empty()) return fail(EAGAIN, "{}", save_error_->message);
+  // Before the heartbeat can lead to any change, which would hide how old the chains are.
+  if (!request.remembered && membership_->is_foreign(request.remembered_version)) {
+    return ask_for_remembered();
+  }
   if (request.remembered && goes_back_on(*routing_, *request.remembered)) return recollect(request);
   const RoutingVersion known = request.known;
   const Result<NodeId> node = membership_->heartbeat(std::move(request), now());
@@ -274,6 +280,7 @@ io::Reply Manager::answer_routing(RoutingVersion known) const {
 io::Reply Manager::answer_status() const {
   wire::StatusReplyT status = membership_->status(options_.counters());
   status.store = options_.store_name;
+  status.recollecting = recollection_.has_value();
   if (recollection_) status.problems = {recollection_->describe()};
   if (save_error_) status.problems.insert(status.problems.begin(), save_error_->message);
   status.healthy = status.problems.empty();

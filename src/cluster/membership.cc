@@ -15,6 +15,7 @@ Membership::Membership(Records records, const Options& options, Moment now)
       last_arrival_(now.steady),
       last_tick_(now.steady),
       next_review_(now.steady),
+      loaded_version_(records.cluster.routing_version),
       saved_version_(records.cluster.routing_version) {
   if (records.caches) state_.caches = *std::move(records.caches);
   NodeId& next_node = state_.cluster.next_node;
@@ -44,7 +45,7 @@ Membership::Membership(Records records, const Options& options, Moment now)
   }
 
   enrol_self(options, now);
-  needed_routing_ = state_.cluster.routing_version;
+  needed_routing_ = first_version_ = state_.cluster.routing_version;
 }
 
 void Membership::tick(Moment now) {
@@ -73,6 +74,7 @@ std::optional<Records> Membership::unsaved() const {
   // Every change advances the version.
   if (state_.cluster.routing_version == saved_version_) return std::nullopt;
   Records records{.cluster = state_.cluster};
+  if (!is_rewriting_) records.changed_since = saved_version_;
   for (const NodeId id : unsaved_nodes_) {
     if (state_.nodes.contains(id)) {
       records.nodes.push_back(state_.nodes.at(id).record);
@@ -93,6 +95,17 @@ void Membership::mark_saved() {
   unsaved_chains_.clear();
   unsaved_caches_ = false;
   withheld_.clear();
+  is_rewriting_ = false;
+}
+
+void Membership::mark_all_unsaved() {
+  for (uint32_t id = 1; id < raw(state_.cluster.next_node); ++id) unsaved_nodes_.insert(NodeId{id});
+  for (const auto& [id, chain] : state_.chains) unsaved_chains_.insert(id);
+  unsaved_caches_ = is_rewriting_ = true;
+}
+
+bool Membership::is_foreign(RoutingVersion version) const {
+  return version > loaded_version_ && (version < first_version_ || version > saved_version_);
 }
 
 wire::RoutingT Membership::routing() const {

@@ -56,6 +56,8 @@ class Membership {
     Duration replace_after = default_replace_after;
     // Whether there can be other meta servers.
     bool has_shared_store = false;
+    // The address of the last manager, if it has just stopped or fallen silent.
+    std::string predecessor;
   };
 
   // `records` are as load_records() gives them, with the cluster's id and replicas filled in.
@@ -83,6 +85,10 @@ class Membership {
   // What must be durable before routing() is published. It accumulates until mark_saved().
   std::optional<Records> unsaved() const;
   void mark_saved();
+  // For when the store has lost some of what was saved.
+  void mark_all_unsaved();
+  // Whether the version is later than the store knew of, and yet is not one of this manager's.
+  bool is_foreign(RoutingVersion version) const;
   // Sentences for the log, about what has happened since the last call.
   std::vector<std::string> take_news() { return std::exchange(news_, {}); }
 
@@ -169,7 +175,10 @@ class Membership {
   // The last version that did more than move replicas of whole chains.
   RoutingVersion needed_routing_{};
 
+  const RoutingVersion loaded_version_;
+  RoutingVersion first_version_{};
   RoutingVersion saved_version_;
+  bool is_rewriting_ = false;
   std::set<NodeId> unsaved_nodes_;  // Those that are gone too.
   std::set<ChainId> unsaved_chains_;
   bool unsaved_caches_ = false;

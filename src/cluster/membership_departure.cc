@@ -49,6 +49,7 @@ Result<> Membership::change_node(const wire::NodeRequestT& request, Moment now) 
   if (request.action > NodeAction::MAX) {
     return fail(EINVAL, "there is no action {} on a node", raw(request.action));
   }
+  if (request.action == NodeAction::excuse) return {};  // Nobody is being waited for.
   if (state_.removed.contains(request.node)) {
     if (request.action == NodeAction::remove) return {};
     return fail(ENOENT, "node {} has been removed", raw(request.node));

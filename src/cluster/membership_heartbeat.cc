@@ -192,6 +192,7 @@ void Membership::enrol_self(const Options& options, Moment now) {
     if (self == nullptr) self = &node;
   }
   for (const NodeId id : others) forget_node(id, now);
+  if (Node* last = find_meta(options.predecessor)) last->liveness = Liveness::down;
   if (self == nullptr) self = &add_node(wire::Role::meta);
   state_.manager = self->record.id;
   self->record.address = options.address;

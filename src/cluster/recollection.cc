@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <ranges>
 
 #include "cluster/chain_update.h"
 #include "cluster/table.h"
@@ -57,17 +56,20 @@ bool goes_back_on(const Routing& offered, const wire::RoutingT& remembered) {
   });
 }
 
-Result<> Recollection::hear(const wire::HeartbeatRequestT& request, TimePoint now) {
+std::unexpected<Error> ask_for_remembered() {
+  return fail(ENOMSG,
+              "the store may have gone back in time, so the manager needs the routing that "
+              "the node remembers; a node of an older release must be upgraded");
+}
+
+Result<> Recollection::hear(const wire::HeartbeatRequestT& request) {
   if (!request.remembered) {
     const auto is_heard = [this](const auto& disk) { return heard_.contains(disk->id); };
     if (std::ranges::all_of(request.disks, is_heard)) return {};
-    return fail(ENOMSG,
-                "the store has been restored, so the manager needs the routing that the "
-                "node remembers; a node of an older release must be upgraded");
+    return ask_for_remembered();
   }
   if (request.remembered->cluster == records_.cluster.id) SPATE_TRY(adopt(*request.remembered));
   for (const auto& disk : request.disks) heard_.insert(disk->id);
-  if (!first_heard_at_) first_heard_at_ = now;
   return {};
 }
 
@@ -90,33 +92,26 @@ Result<> Recollection::adopt(const wire::RoutingT& routing) {
   return {};
 }
 
-std::map<NodeId, bool> Recollection::roll_call() const {
-  std::map<NodeId, bool> nodes;
+std::set<NodeId> Recollection::awaited() const {
+  std::set<NodeId> holders;
+  std::set<NodeId> settled = excused_;
   for (const wire::ChainRecordT& chain : records_.chains) {
     for (const wire::ChainMember& member : chain.members) {
-      if (!is_in_sync(member) || excused_.contains(member.node())) continue;
-      nodes[member.node()] |= heard_.contains(member.disk());
+      if (is_in_sync(member)) holders.insert(member.node());
+      if (heard_.contains(member.disk())) settled.insert(member.node());
     }
   }
-  return nodes;
-}
-
-bool Recollection::is_complete(TimePoint now) const {
-  const std::map<NodeId, bool> nodes = roll_call();
-  const auto heard = static_cast<size_t>(std::ranges::count(nodes | std::views::values, true));
-  return heard == nodes.size() || (2 * heard > nodes.size() && first_heard_at_ &&
-                                   now - *first_heard_at_ >= recollection_patience);
+  std::erase_if(holders, [&](NodeId node) { return settled.contains(node); });
+  return holders;
 }
 
 std::string Recollection::describe() const {
-  std::vector<uint32_t> awaited;
-  for (const auto& [node, is_heard] : roll_call()) {
-    if (!is_heard) awaited.push_back(raw(node));
-  }
+  std::vector<uint32_t> ids;
+  for (const NodeId node : awaited()) ids.push_back(raw(node));
   return fmt::format(
-      "the store has gone back in time, so the manager is waiting to hear from the storage nodes "
-      "({}); start them, or 'spate node remove' those that are gone for good",
-      fmt::join(awaited, ", "));
+      "the store may have gone back in time, so the manager is waiting to hear from the storage "
+      "nodes ({}); start them, or 'spate node excuse' those that cannot be",
+      fmt::join(ids, ", "));
 }
 
 Records Recollection::records() const {

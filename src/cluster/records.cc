@@ -169,8 +169,12 @@ Result<> save_records(kv::Store& store, const Records& records) {
   size_t begin = 0;
   size_t end = 0;
   const auto write_batch = [&](kv::Transaction& transaction) -> Result<> {
-    // So every batch conflicts with every other, and one that timed out cannot land after the next.
-    SPATE_TRY(transaction.get(cluster_key, kv::Read::serializable));
+    // This also makes every batch conflict with every other, so one that timed out cannot land
+    // late.
+    const auto stored = SPATE_TRY(read_cluster(transaction));
+    if (stored.value_or(wire::ClusterRecordT{}).routing_version < records.changed_since) {
+      return fail(EREMCHG, "the store has lost commits, as in a failover to a replica that lagged");
+    }
     transaction.set(cluster_key, cluster);
     for (size_t i = begin; i < end; ++i) {
       if (writes[i].value) {

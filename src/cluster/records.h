@@ -18,6 +18,8 @@ struct Records {
   // To be deleted. No saved chain may still list them, or a disk that `nodes` no longer have.
   std::vector<NodeId> forgotten_nodes;
   std::optional<wire::CacheCatalogT> caches;
+  // If these are only the changes, the version that the store must have reached.
+  RoutingVersion changed_since{};
 };
 
 // Whether it is in a state that the manager can have left it in.
@@ -33,7 +35,8 @@ Result<> mark_restored(kv::Transaction& transaction);
 Result<Records> load_records(kv::Store& store);
 
 // May take several transactions. They are ordered so that whichever of them commit before a crash,
-// the store holds records that load. Safe to repeat.
+// the store holds records that load. Safe to repeat. EREMCHG if the store is behind
+// `changed_since`.
 Result<> save_records(kv::Store& store, const Records& records);
 
 }  // namespace spate::cluster

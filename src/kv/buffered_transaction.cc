@@ -68,6 +68,10 @@ Result<std::vector<KeyValue>> BufferedTransaction::read_through_writes(KeyRange 
   return pairs;
 }
 
+bool BufferedTransaction::is_getting_old() const {
+  return std::chrono::steady_clock::now() > deadline_ - max_transaction_age / 2;
+}
+
 void BufferedTransaction::set(std::string_view key, std::string_view value) {
   if (admit(key, value.size())) writes_.replace(key, std::string(value));
 }

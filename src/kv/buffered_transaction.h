@@ -18,6 +18,7 @@ class BufferedTransaction : public PromptTransaction {
 
   Result<Value> get(std::string_view key, Read read) final;
   Result<std::vector<KeyValue>> get_range(const KeyRange& range, size_t limit, Read read) final;
+  bool is_getting_old() const final;
 
   void set(std::string_view key, std::string_view value) final;
   void clear(std::string_view key) final;

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/random.h"
+#include "kv/engine.h"
 #include "kv/mutations.h"
 #include "wire/codec.h"
 
@@ -48,12 +49,15 @@ Result<Restore> Restore::begin(Store& store) {
 
 // A page at a time, since only FoundationDB clears any range at a fixed cost.
 Result<> Restore::clear_remains() {
+  const auto read = [this](const KeyRange& range, size_t limit) {
+    return transact(*store_, [&](Transaction& transaction) {
+      return transaction.get_range(range, limit, Read::snapshot);
+    });
+  };
   for (KeyRange rest = restored_keys();;) {
-    const std::vector<KeyValue> page = SPATE_TRY(transact(*store_, [&](Transaction& transaction) {
-      return transaction.get_range(rest, restore_batch_keys, Read::snapshot);
-    }));
-    if (page.empty()) return {};
-    const KeyRange cleared{std::exchange(rest.begin, key_after(page.back().key)), rest.begin};
+    KeyRange cleared = rest;
+    if (SPATE_TRY(take_page(read, rest)).mutations.empty()) return {};
+    cleared.end = rest.begin;
     SPATE_TRY(step([&](Transaction& transaction) {
       transaction.clear_range(cleared);
       return Result<>();

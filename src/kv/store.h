@@ -57,6 +57,8 @@ class Transaction {
   // That is only a hint: it changes neither what is read nor what conflicts.
   virtual bool is_remote() const { return false; }
   virtual void prefetch(std::string_view /*key*/) {}
+  // Work that can stop anywhere should stop once this holds, however slow its reads have been.
+  virtual bool is_getting_old() const { return false; }
 
   virtual void set(std::string_view key, std::string_view value) = 0;
   virtual void clear(std::string_view key) = 0;

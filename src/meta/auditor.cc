@@ -50,7 +50,7 @@ class StoreAuditor final : public Auditor {
       RecordAudit audit(transaction, *routing, reply);
       if (request.from.empty()) SPATE_TRY(audit.check_root());
       for (const kv::KeyValue& record : page) {
-        if (audit.is_spent()) {
+        if (audit.is_spent() || (&record != page.data() && transaction.is_getting_old())) {
           reply.next = record.key;
           break;
         }

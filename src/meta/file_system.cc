@@ -150,7 +150,7 @@ Result<wire::ReplyTo<Request>> FileSystem::run_transaction(const Request& reques
   });
 }
 
-// A publish that is refused has written nothing, so it can share a transaction with others.
+// A publish writes all or nothing, whatever its reply, so it can share a transaction with others.
 Result<wire::InodeReplyT> FileSystem::run_transaction(const wire::PublishRequestT& request,
                                                       std::optional<InodeId>& unfinished_cut) {
   Result<wire::InodeReplyT> reply;

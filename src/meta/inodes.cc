@@ -144,7 +144,10 @@ Result<bool> Inodes::contains(InodeId ancestor, Inode directory) {
 }
 
 void Inodes::note_change(InodeId directory, const Inode& child, int64_t entries_added) {
-  transaction_.max(keys::modified(directory), static_cast<uint64_t>(now_ns_));
+  // The time must move even if the last change came through a server whose clock is ahead.
+  const std::string modified = keys::modified(directory);
+  if (transaction_.is_remote()) transaction_.add(modified, 1);
+  transaction_.max(modified, static_cast<uint64_t>(now_ns_));
   if (is_directory(child)) transaction_.add(keys::subdirectories(directory), entries_added);
 }
 

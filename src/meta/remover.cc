@@ -80,7 +80,7 @@ class RemovalBatch {
   Result<RemovalOutcome> run(size_t limit) {
     outcome_.uid = caller().uid;
     SPATE_TRY(load_level());
-    for (size_t done = 0; done < limit;) {
+    for (size_t done = 0; done < limit && (done == 0 || !transaction_.is_getting_old());) {
       const std::optional<Inode> directory = SPATE_TRY(inodes_.find(level_.directory));
       const size_t visited = directory ? SPATE_TRY(visit_entries(*directory, limit - done)) : 0;
       done += std::max<size_t>(visited, 1);

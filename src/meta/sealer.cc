@@ -32,7 +32,10 @@ class FreezeBatch {
   // Gives how many of the directories it has come to.
   Result<size_t> run(std::span<const kv::KeyValue> queued) {
     size_t visited = 0;
-    while (visited < queued.size() && room_ > 0) SPATE_TRY(visit(queued[visited++].key));
+    while (visited < queued.size() && room_ > 0) {
+      SPATE_TRY(visit(queued[visited++].key));
+      if (inodes_.transaction().is_getting_old()) break;
+    }
     freezing_.finish();
     return visited;
   }

@@ -31,6 +31,7 @@ Result<size_t> walk_directory(Trees& trees, const std::string& key, size_t limit
     if (!adopted && !is_damage(adopted.error())) return fail(adopted.error());
     cursor->after = entry.name;
     ++done;
+    if (transaction.is_getting_old()) break;
   }
   if (done == entries.size() && done < limit) {
     transaction.clear(key);
@@ -69,6 +70,7 @@ Result<bool> TreeWalker::walk() {
     Inodes inodes(transaction, clock_.wall_time());
     Trees trees(inodes);
     for (visited = done = 0; visited < queued.size() && done < limit; ++visited) {
+      if (visited > 0 && transaction.is_getting_old()) break;
       const Result<size_t> walked = walk_directory(trees, queued[visited].key, limit - done);
       if (!walked && !is_damage(walked.error())) return fail(walked.error());
       if (!walked) damage = fail(walked.error());

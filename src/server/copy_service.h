@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "base/random.h"
 #include "base/thread_pool.h"
 #include "io/rpc.h"
 #include "kv/engine.h"
@@ -24,12 +25,14 @@ class CopyService {
   struct OpenCopy {
     // Null once it is complete.
     std::unique_ptr<kv::Copy> copy;
+    uint64_t snapshot = unique_id();
+    std::shared_ptr<const io::Peer> peer;
     uint64_t parts_given = 0;
     Buffer last_reply;
     TimePoint used_at;
   };
 
-  Result<io::Reply> answer(const Buffer& message);
+  Result<io::Reply> answer(const io::Request& call);
   static Result<> advance(OpenCopy& open);
   void drop_idle();
 

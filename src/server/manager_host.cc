@@ -11,9 +11,10 @@ namespace {
 using cluster::Term;
 
 constexpr Duration join_patience = 20s;
-// Each is a little longer than the caller's own, which so remains the judge of who is silent.
-constexpr Duration heartbeat_forward_timeout = 2s;
-constexpr Duration forward_timeout = 15s;
+constexpr Duration report_timeout = 2s;
+// Shorter than the callers' own, or they would take a silent manager for a silent server here.
+constexpr Duration quick_forward_timeout = 800ms;
+constexpr Duration forward_timeout = 10s;
 // After it could not start a manager, a server leaves the others this long to try.
 constexpr Duration rest_after_failure = 5s;
 
@@ -87,7 +88,10 @@ void ManagerHost::follow_election(const Result<>& step) {
   if (standing.manager_address != manager_address_) {
     if (!manager_address_.empty()) network_->disconnect(manager_address_);
     manager_address_ = standing.manager_address;
-    if (!manager_address_.empty()) log::info("the manager is at {}", manager_address_);
+    if (!manager_address_.empty()) {
+      log::info("the manager is at {}", manager_address_);
+      options_.membership.predecessor = manager_address_;
+    }
   }
 
   // A server that cannot reach the store does not report, so that it is soon taken to be down.
@@ -123,7 +127,7 @@ void ManagerHost::report_to_manager() {
   for (wire::CounterT& counter : options_.counters()) {
     request.counters.push_back(std::make_unique<wire::CounterT>(std::move(counter)));
   }
-  io::call(*network_, manager_address_, io::Lane::control, request, heartbeat_forward_timeout,
+  io::call(*network_, manager_address_, io::Lane::control, request, report_timeout,
            [this](Result<wire::RoutingReplyT> reply) {
              is_reporting_ = false;
              if (std::exchange(is_in_touch_, reply.has_value()) && !reply) {
@@ -146,11 +150,12 @@ void ManagerHost::handle(io::Request request, Callback<io::Reply> done) {
 
 // A request goes only to the holder of a later term than this server ever had, so none goes round.
 void ManagerHost::forward(const io::Request& request, Callback<io::Reply> done) {
-  const bool is_heartbeat = request.method == wire::Method::heartbeat;
+  const bool is_quick =
+      request.method == wire::Method::heartbeat || request.method == wire::Method::routing;
   network_->call(manager_address_, io::Lane::control,
                  {.method = request.method,
                   .message = request.message,
-                  .timeout = is_heartbeat ? heartbeat_forward_timeout : forward_timeout},
+                  .timeout = is_quick ? quick_forward_timeout : forward_timeout},
                  [done = std::move(done)](Result<io::Reply> reply) mutable {
                    // The caller must not take the manager's silence, or its key, for this server's.
                    const int code = reply ? 0 : reply.error().code;

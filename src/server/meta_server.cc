@@ -83,7 +83,12 @@ struct MetaServer::Parts {
   }
 
   void handle(io::Request request, Callback<io::Reply> done) const {
-    if (cluster::Manager::serves(request.method)) {
+    if (request.method == wire::Method::status) {
+      service->refresh_counters(
+          [this, request = std::move(request), done = std::move(done)]() mutable {
+            manager->handle(std::move(request), std::move(done));
+          });
+    } else if (cluster::Manager::serves(request.method)) {
       manager->handle(std::move(request), std::move(done));
     } else if (request.method == wire::Method::copy) {
       copies->handle(std::move(request), std::move(done));

@@ -93,11 +93,18 @@ class Service final : public MetaService {
                                          {.name = "files_reclaimed", .value = files_reclaimed_},
                                          {.name = "entries_removed", .value = entries_removed_},
                                          {.name = "store_retries", .value = store_.retries()}};
-    if (!is_manager_()) return counters;
-    if (const Result<uint64_t> pending = meta::count_detachments(store_)) {
-      counters.push_back({.name = "detachments_pending", .value = *pending});
-    }
+    if (is_manager_()) counters.push_back({.name = "detachments_pending", .value = detachments_});
     return counters;
+  }
+
+  void refresh_counters(Task done) override {
+    if (!is_manager_()) return done();
+    audit_workers_.post([this, done = std::move(done)]() mutable {
+      if (is_manager_() && !stopping_) {
+        detachments_ = meta::count_detachments(store_).value_or(detachments_);
+      }
+      done();
+    });
   }
 
  private:
@@ -188,6 +195,7 @@ class Service final : public MetaService {
   std::atomic<uint64_t> files_reclaimed_ = 0;
   std::atomic<uint64_t> entries_removed_ = 0;
 
+  std::atomic<uint64_t> detachments_ = 0;
   std::atomic<bool> stopping_ = false;
 
   kv::Store& store_;

@@ -30,8 +30,10 @@ class MetaService {
   virtual void handle(io::Request request, Callback<io::Reply> done) = 0;
 
   // Totals since the start: `meta_requests` (clients' file requests, not their leases) and others.
-  // Thread-safe.
+  // Thread-safe; never blocks.
   virtual std::vector<wire::CounterT> counters() const = 0;
+  // Brings those that come from the store up to date, and then runs `done` on any thread.
+  virtual void refresh_counters(Task done) = 0;
 };
 
 }  // namespace spate::server

@@ -86,7 +86,9 @@ class Cluster:
         self.a = folder / "mount a"
         self.a.mkdir(parents=True)
         self.environment = {
-            name: value for name, value in os.environ.items() if not name.startswith("SPATE_")
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("SPATE_") or name == "SPATE_FDB_LIBRARY"
         }
         self.environment["XDG_DATA_HOME"] = str(folder / "home")
         self.mounts = {}

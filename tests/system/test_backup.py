@@ -135,3 +135,28 @@ def test_bad_backups_and_stores_in_use_are_refused_untouched(cluster, scratch):
     assert "cut short" in cluster.error_of("restore", backup, "--store", store)
     assert not store.exists()
     assert cluster.up().status()["healthy"]
+
+
+def test_after_a_restore_a_node_that_is_gone_must_be_excused(cluster, a, scratch):
+    (a / "file").write_bytes(noise(3 * MIB))
+    gone, *others = cluster.nodes()
+    cluster.run("backup", scratch / "backup")
+    cluster.down()
+    cluster.run("restore", scratch / "backup", "--store", scratch / "store")
+
+    cluster.spawn("meta", "--store", scratch / "store", "--listen", cluster.environment["SPATE_CLUSTER"])
+    for node in others:
+        cluster.spawn("storage", "--disk", node["disks"][0], "--listen", "127.0.0.1:0")
+    wait_until(lambda: f"nodes ({gone['id']})".encode() in cluster.run("status", check=False).stdout)
+    cluster.run("node", "excuse", str(gone["id"]))
+    assert cluster.read("file") == noise(3 * MIB)
+
+
+def test_up_refuses_the_store_of_another_cluster_and_keeps_its_own(new_cluster):
+    ours, theirs = new_cluster().up(), new_cluster().up()
+    (ours.a / "file").write_text("ours")
+    ours.down()
+    theirs.down()
+    up = ["up", ours.a, "--data", ours.data, "--detach"]
+    assert "another cluster" in ours.error_of(*up, "--store", theirs.data / "meta")
+    assert (ours.up().a / "file").read_text() == "ours"

@@ -30,10 +30,10 @@ Result<StoreUrl> StoreUrl::parse(std::string_view text) {
     } else {
       return fail(EPROTONOSUPPORT, "a '{}:' store is not supported; use {}", name, url_forms);
     }
-  }
-  // libpq's other form, which would otherwise become the name of a folder.
-  if (url.is_embedded() && text.contains("password=")) {
-    return fail(EINVAL, "a store is named by a URL: {}", url_forms);
+  } else if (text.find_first_of("/.") != 0 &&
+             (text.contains("://") || text.contains("password="))) {
+    // A URL in quotes, or libpq's other form, must not become the name of a new folder.
+    return fail(EINVAL, "the store's URL is malformed; use {}", url_forms);
   }
   if (url.location.empty()) return fail(EINVAL, "the store's URL names nothing; use {}", url_forms);
   return url;

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "kv/buffered_transaction.h"
 #include "kv/mutations.h"
 #include "wire/codec.h"
 
@@ -18,8 +19,6 @@ constexpr std::string_view log_prefix = "l";
 
 constexpr size_t versionstamp_bytes = 10;
 constexpr size_t piece_bytes = 10'000;
-// A commit must have room for its own log.
-constexpr size_t max_logged_bytes = max_transaction_bytes * 2 / 5;
 // Ten minutes' worth. Each recovery of the cluster skips 100 s' worth.
 constexpr uint64_t claim_versions = 600'000'000;
 // Renewing the claim makes the commits under way run again.
@@ -154,13 +153,16 @@ Result<> log_for_copy(const Subspace& whole, NativeTransaction& transaction, con
   if (!claim) return {};
 
   const uint64_t last_version = decode_counter(claim->substr(claim->size() / 2)).value_or(0);
-  // The file system's work comes before a backup.
-  if (size_bytes > max_logged_bytes || SPATE_TRY(transaction.read_version()) > last_version) {
+  const std::string record = wire::encode_record(to_mutations(writes));
+  const size_t log_bytes =
+      (record.size() / piece_bytes + 1) * (piece_bytes + 2 * BufferedTransaction::overhead_bytes);
+  // A commit that has no room for its own log still comes before a backup.
+  if (size_bytes + log_bytes > max_transaction_bytes ||
+      SPATE_TRY(transaction.read_version()) > last_version) {
     transaction.clear(key);
     transaction.clear_range(KeyRange::with_prefix(log));
     return {};
   }
-  const std::string record = wire::encode_record(to_mutations(writes));
   for (size_t offset = 0; offset < record.size(); offset += piece_bytes) {
     std::string stamped = log + std::string(versionstamp_bytes, '\0');
     stamped += bytes_of(std::byteswap(static_cast<uint16_t>(offset / piece_bytes)));

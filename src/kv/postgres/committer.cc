@@ -107,7 +107,7 @@ Result<std::vector<Result<>>> Committer::commit(std::vector<Proposal>& group) {
   const Result<Turn> turn = take_turn(group);
   if (!turn && turn.error().code == EBUSY) {
     const Statement rescue{end_stalled_turn, {as_bigint(max_silent_turn / 1ms)}};
-    if (SPATE_TRY(run({&rescue, 1})).front().size() > 0) {
+    if (const auto ended = run({&rescue, 1}); ended && ended->front().size() > 0) {
       log::warning("cut off a meta server that had stalled in the middle of a commit");
     }
     return fail(EAGAIN, "{}", turn.error().message);

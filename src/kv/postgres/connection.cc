@@ -62,9 +62,10 @@ Result<Server> Server::parse(std::string url) {
   // libpq would take part of such a password for a host or a port, and quote it in its errors.
   const std::string_view rest = std::string_view(url).substr(url.find("//") + 2);
   if (const size_t at = rest.rfind('@');
-      at != std::string_view::npos && rest.find_first_of("@/") != at) {
-    return fail(EINVAL,
-                "the store's URL has a stray '@' or '/'; write them as %40 and %2F in a password");
+      at != std::string_view::npos && rest.find_first_of("@/?") != at) {
+    return fail(
+        EINVAL,
+        "the store's URL has a stray '@', '/' or '?'; in a password they are %40, %2F and %3F");
   }
   const std::unique_ptr<PQconninfoOption, decltype(&PQconninfoFree)> options(
       PQconninfoParse(url.c_str(), nullptr), PQconninfoFree);
@@ -84,6 +85,8 @@ Result<Server> Server::parse(std::string url) {
   name += part("host");
   if (!part("port").empty()) name += fmt::format(":{}", part("port"));
   name += fmt::format("/{}", part("dbname"));
+  if (name.contains("password="))
+    return fail(EINVAL, "the store's URL lacks a '?' before its parameters");
   return Server{std::move(url), std::move(name)};
 }
 
@@ -186,9 +189,10 @@ Result<> Connection::await_result(TimePoint deadline) {
     }
     pollfd socket{.fd = PQsocket(connection),
                   .events = static_cast<short>(POLLIN | (unsent > 0 ? POLLOUT : 0))};
-    if (poll(&socket, 1, static_cast<int>(left / 1ms) + 1) > 0 && PQconsumeInput(connection) != 1) {
-      return broken();
-    }
+    // The rest of a long TLS record may be waiting inside OpenSSL, where poll() cannot see it.
+    const Duration wait = PQsslInUse(connection) != 0 ? std::min<Duration>(left, 10ms) : left;
+    poll(&socket, 1, static_cast<int>(wait / 1ms) + 1);
+    if (PQconsumeInput(connection) != 1) return broken();
   }
 }
 

@@ -101,12 +101,18 @@ class RestoredTest : public ManagerTest {
     ASSERT_GT(chains(), old_routing->message().chains.size());
   }
 
-  void go_back(bool is_marked) {
+  void put_backup_back(bool is_marked) {
     must(kv::run_transaction(store, [&](kv::Transaction& transaction) {
       transaction.clear_range(kv::KeyRange::with_prefix(""));
       for (const auto& [key, value] : backup) transaction.set(key, value);
       return is_marked ? mark_restored(transaction) : Result<>();
     }));
+  }
+
+  void go_back(bool is_marked) {
+    put_backup_back(is_marked);
+    scheduler.drop_tasks();
+    scheduler.advance(1s);
     must(start());
   }
 
@@ -146,29 +152,35 @@ TEST_F(RestoredTest, AStaleNodeAloneGetsNoLeaseHoweverLongItWaits) {
   expect_latest_chains();
 }
 
-TEST_F(RestoredTest, MostOfTheNodesWillDoAfterAWhile) {
+TEST_F(RestoredTest, OnlyAnOperatorLetsItGoOnWithoutANodeThatIsInSync) {
   go_back(/*is_marked=*/true);
   for (const auto& node : nodes | std::views::drop(1)) tell(node, latest);
-  scheduler.advance(recollection_patience - 1s);
-  EXPECT_EQ(chains(), 0);
-  scheduler.advance(1100ms);
+  scheduler.advance(10min);
+  EXPECT_TRUE(status().recollecting);
+  EXPECT_TRUE(
+      fails_with(call(wire::NodeRequestT{.node = NodeId{2}, .action = wire::NodeAction::remove}),
+                 EAGAIN, "excuse"));
+  must(call(wire::NodeRequestT{.node = NodeId{2}, .action = wire::NodeAction::excuse}));
+  scheduler.advance(100ms);
   expect_latest_chains();
 }
 
-TEST_F(RestoredTest, NodesThatAnOperatorRemovesAreNotWaitedFor) {
-  go_back(/*is_marked=*/true);
-  tell(nodes.back(), latest);
-  for (const uint32_t id : {2, 3, 5}) {
-    const wire::NodeRequestT removal{.node = NodeId{id}, .action = wire::NodeAction::remove};
-    EXPECT_TRUE(fails_with(call(removal), EAGAIN));
-  }
-  scheduler.advance(100ms);
-  expect_latest_chains();
+TEST_F(RestoredTest, AManagerWhoseStoreGoesBackUnderItWritesEverythingAgain) {
+  put_backup_back(/*is_marked=*/false);
+  nodes.pop_back();
+  run(5s);
+  const RoutingPtr before = manager->routing();
+  ASSERT_GT(before->version(), latest->version());
+  must(start());
+  EXPECT_EQ(chains(), before->message().chains.size());
+  EXPECT_FALSE(goes_back_on(*manager->routing(), before->message()));
 }
 
 TEST_F(RestoredTest, AStoreThatWentBackUnannouncedIsCaughtByTheFirstNodeThatKnowsBetter) {
   go_back(/*is_marked=*/false);
   EXPECT_TRUE(goes_back_on(*manager->routing(), latest->message()));
+  nodes.front().remembered_version = latest->version();
+  EXPECT_TRUE(fails_with(beat(nodes.front()), ENOMSG));
   tell(nodes.front(), latest);
   EXPECT_TRUE(fails_with(beat(stale_node), ENOMSG));
   for (const auto& node : nodes) tell(node, latest);

@@ -290,10 +290,12 @@ TEST(StoreUrl, NamesItsEngine) {
 }
 
 TEST(StoreUrl, NoRefusalRepeatsAPassword) {
-  for (const char* text : {"mysql://u:secret@host/db", "postgresql:u:secret@host",
-                           "postgresql://u:secret%zz@host/db", "postgresql://u:secret/1@host/db",
-                           "postgresql://u:1@secret@host/db", "postgresql://u:secret@[::1/db",
-                           "postgresql://u:secret@host/db?secret=1", "host=a password=secret"}) {
+  for (const char* text :
+       {"mysql://u:secret@host/db", "postgresql:u:secret@host", "postgresql://u:secret%zz@host/db",
+        "postgresql://u:secret/1@host/db", "postgresql://u:1@secret@host/db",
+        "postgresql://u:secret@[::1/db", "postgresql://u:secret@host/db?secret=1",
+        "host=a password=secret", "'postgresql://u:secret@host/db'",
+        "postgresql://host?password=secret@1", "postgresql://127.0.0.1:1/db&password=secret"}) {
     const auto url = StoreUrl::parse(text);
     const auto store = url ? url->open() : fail(url.error());
     ASSERT_FALSE(store) << text;

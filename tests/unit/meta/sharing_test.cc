@@ -50,6 +50,17 @@ TEST_F(SharedStoreTest, ARequestRetriedOnAnotherServerAppliesOnce) {
   EXPECT_EQ(must(stat("file")).id, successor);
 }
 
+TEST_F(SharedStoreTest, ADirectorysTimeMovesEvenByAServerWhoseClockIsBehind) {
+  if (!must(store.begin())->is_remote()) GTEST_SKIP() << "the embedded store has one server";
+  const testing::ManualScheduler slow_clock;
+  FileSystem slow(store, slow_clock, truncator, get_routing);
+  clock.advance(1min);
+  must(mkdir("first"));
+  const int64_t before_ns = must(stat("/")).mtime_ns;
+  must(slow.serve(mkdir_request("second")));
+  EXPECT_GT(must(stat("/")).mtime_ns, before_ns);
+}
+
 TEST_F(SharedStoreTest, CreatesInOneDirectoryNeverConflict) {
   // Each server first takes its batch of inode ids, and the client its lease.
   for (FileSystem& server : servers) must(server.serve(mkdir_request(std::to_string(sequence))));
