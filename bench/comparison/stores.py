@@ -20,6 +20,8 @@ from comparison.systems import Spate
 
 ROUNDS = 3
 CLIENTS, JOBS = 12, 8
+TRIAL_FILES = 1000
+CREATING_S = 3
 DOWNTIME_S = 5
 
 
@@ -35,13 +37,17 @@ def cluster_on(first: Spate, store: str, metas: int) -> Iterator[Spate]:
     shutil.rmtree(folder)
 
 
-def rates_of(cluster: Spate, files: int) -> dict[str, float]:
+def phases_of(cluster: Spate, files: int) -> Any:
     flags = [f"--files={files}", f"--clients={CLIENTS}", f"--jobs={JOBS}", "--json"]
-    runs = [json.loads(run(cluster.spate, "bench", "metadata", *flags)) for _ in range(ROUNDS)]
-    return {
-        phase: median(each["phases"][phase]["operations_per_s"] for each in runs)
-        for phase in runs[0]["phases"]
-    }
+    return json.loads(run(cluster.spate, "bench", "metadata", *flags))["phases"]
+
+
+def rates_of(cluster: Spate, scale: float) -> dict[str, float]:
+    """The engines differ too much for one number of files to suit them all."""
+    trial_rate = phases_of(cluster, TRIAL_FILES)["create"]["operations_per_s"]
+    files = max(CLIENTS * JOBS, round(trial_rate * CREATING_S * scale))
+    runs = [phases_of(cluster, files) for _ in range(ROUNDS)]
+    return {phase: median(each[phase]["operations_per_s"] for each in runs) for phase in runs[0]}
 
 
 def metas_of(cluster: Spate) -> list[Any]:
@@ -54,7 +60,9 @@ def pause_without(cluster: Spate, pid: int, fault: signal.Signals) -> float:
         load.advance()
         os.kill(pid, fault)
         # A load that does not use the server notices only once the leases have run out.
-        load.wait_until(lambda: pid not in [m["pid"] for m in metas_of(cluster) if m["state"] == "up"])
+        load.wait_until(
+            lambda: pid not in [m["pid"] for m in metas_of(cluster) if m["state"] == "up"]
+        )
         load.advance()
         if fault == signal.SIGSTOP:
             os.kill(pid, signal.SIGCONT)
@@ -93,16 +101,16 @@ def pauses_of(cluster: Spate, database: Postgres | FoundationDB) -> dict[str, fl
 
 def measure(first: Spate, scale: float) -> dict[str, Any]:
     run(first.spate, "down", "--data", first.state)
-    files = max(100, round(20_000 * scale))
     with cluster_on(first, "", 1) as cluster:
-        rates = {"Embedded, 1": rates_of(cluster, files)}
+        rates = {"Embedded, 1": rates_of(cluster, scale)}
     pauses = {}
     for title, database in databases_in(first.state.parent):
         with database:
             for metas in (1, 3):
                 progress(f"{title}, with {metas} of the meta servers")
                 with cluster_on(first, database.new_store(f"metas_{metas}"), metas) as cluster:
-                    rates[f"{title}, {metas}"] = rates_of(cluster, files)
+                    rates[f"{title}, {metas}"] = row = rates_of(cluster, scale)
+                    progress(", ".join(f"{phase} {rate:,.0f}/s" for phase, rate in row.items()))
             with cluster_on(first, database.new_store("failures"), 3) as cluster:
                 pauses[title] = pauses_of(cluster, database)
     first.start()

@@ -46,13 +46,17 @@ Result<> Session::start() {
   Retry retry(loop_.now(), std::min(start_patience, options_.deadline));
   Random random(unique_id());
   bool is_anyone_there = false;
+  size_t silences = 0;
   for (size_t tries = 1;; ++tries) {
     Result<> outcome = introduce();
     if (outcome) break;
     const Error& error = outcome.error();
     if (!io::is_transient(error)) return outcome;
     is_anyone_there |= error.code == ETIMEDOUT || error.code == EAGAIN;
-    if (tries < options_.meta_addresses.size() + routing()->message().metas.size()) continue;
+    const size_t servers = options_.meta_addresses.size() + routing()->message().metas.size();
+    // One server that hangs may use up the patience, while another would answer by now.
+    silences += error.code == ETIMEDOUT ? 1 : 0;
+    if (tries < servers || (error.code == ETIMEDOUT && silences < servers)) continue;
     if (!is_anyone_there) return outcome;
     const Result<Duration> pause = retry.pause_after(error, loop_.now(), random);
     if (!pause) return outcome;

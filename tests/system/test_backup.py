@@ -77,7 +77,9 @@ def test_a_backup_of_the_embedded_store_under_load_is_consistent(cluster, scratc
     check_backup_under_load(cluster, scratch)
 
 
-def test_a_backup_of_a_shared_store_under_load_is_consistent(new_cluster, new_store, engine, scratch):
+def test_a_backup_of_a_shared_store_under_load_is_consistent(
+    new_cluster, new_store, engine, scratch
+):
     check_backup_under_load(new_cluster().up("--store", new_store(engine), "--metas", "3"), scratch)
 
 
@@ -123,7 +125,9 @@ def test_a_store_that_is_put_back_unannounced_does_not_revive_a_stale_replica(cl
 
 def test_bad_backups_and_stores_in_use_are_refused_untouched(cluster, scratch):
     backup, store = scratch / "backup", scratch / "store"
-    assert "leave out --store" in cluster.error_of("backup", backup, "--store", cluster.data / "meta")
+    assert "leave out --store" in cluster.error_of(
+        "backup", backup, "--store", cluster.data / "meta"
+    )
     assert "holds no cluster" in cluster.error_of("backup", backup, "--store", store)
     assert "not a backup" in cluster.error_of("backup", cluster.data / "key")
     cluster.run("backup", backup)
@@ -144,10 +148,14 @@ def test_after_a_restore_a_node_that_is_gone_must_be_excused(cluster, a, scratch
     cluster.down()
     cluster.run("restore", scratch / "backup", "--store", scratch / "store")
 
-    cluster.spawn("meta", "--store", scratch / "store", "--listen", cluster.environment["SPATE_CLUSTER"])
+    cluster.spawn(
+        "meta", "--store", scratch / "store", "--listen", cluster.environment["SPATE_CLUSTER"]
+    )
     for node in others:
         cluster.spawn("storage", "--disk", node["disks"][0], "--listen", "127.0.0.1:0")
-    wait_until(lambda: f"nodes ({gone['id']})".encode() in cluster.run("status", check=False).stdout)
+    wait_until(
+        lambda: f"nodes ({gone['id']})".encode() in cluster.run("status", check=False).stdout
+    )
     cluster.run("node", "excuse", str(gone["id"]))
     assert cluster.read("file") == noise(3 * MIB)
 

@@ -22,9 +22,6 @@ def trio(new_cluster, new_store, engine):
 
 
 def metas_up(cluster):
-    """None while there is no manager."""
-    if cluster.run("status", check=False).returncode != 0:
-        return []
     return [meta for meta in cluster.nodes("meta") if meta["state"] == "up"]
 
 
@@ -33,11 +30,8 @@ def manager_of(cluster):
 
 
 def wait_until_gone(cluster, meta):
-    def is_gone():
-        pids = [other["pid"] for other in metas_up(cluster)]
-        return len(pids) == 2 and meta["pid"] not in pids
-
-    wait_until(is_gone)
+    """Status must answer all the while, even if it first asks the server that has failed."""
+    wait_until(lambda: meta["pid"] not in [other["pid"] for other in metas_up(cluster)])
 
 
 def total(cluster, counter):
