@@ -17,7 +17,7 @@ struct FsckFlags {
 Result<> run_fsck(const FsckFlags& flags) {
   client::Options options = SPATE_TRY(flags.cluster.options());
   io::ClusterKey key = SPATE_TRY(io::ClusterKey::load(options.key_file));
-  FsckCluster cluster(std::move(options), std::move(key));
+  FsckCluster cluster(options, std::move(key));
   FsckReport found;
   Result<> finished;
   {

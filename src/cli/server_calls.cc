@@ -55,7 +55,7 @@ Result<io::Reply> ServerCalls::send_to_meta(io::Lane lane, io::Call call) {
 Result<cluster::RoutingPtr> ServerCalls::fetch_routing() {
   wire::RoutingReplyT reply = SPATE_TRY(call_meta(wire::RoutingRequestT{}, io::Lane::control));
   if (!reply.routing) return std::make_shared<cluster::Routing>();
-  const auto routing = std::make_shared<cluster::Routing>(std::move(*reply.routing));
+  cluster::RoutingPtr routing = std::make_shared<cluster::Routing>(std::move(*reply.routing));
   const std::lock_guard lock(mutex_);
   servers_.learn(*routing, loop_.now());
   return routing;

@@ -155,6 +155,7 @@ Result<> save_records(kv::Store& store, const Records& records) {
   // whatever ids and versions the others use are never used again.
   const std::string cluster = wire::encode_record(records.cluster);
   std::vector<Write> writes;
+  writes.reserve(records.forgotten_nodes.size() + records.nodes.size() + records.chains.size() + 1);
   for (const NodeId id : records.forgotten_nodes) writes.push_back({key_for(node_prefix, raw(id))});
   for (const wire::NodeRecordT& node : records.nodes) {
     writes.push_back({key_for(node_prefix, raw(node.id)), wire::encode_record(node)});

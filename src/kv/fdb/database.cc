@@ -51,7 +51,7 @@ Result<uint64_t> NativeTransaction::read_version() {
   return static_cast<uint64_t>(version);
 }
 
-NativeTransaction::Future NativeTransaction::start_get(std::string_view key) {
+NativeTransaction::Future NativeTransaction::start_get(const std::string& key) {
   return own(library_->transaction_get(handle_.get(), key.data(), length_of(key), /*snapshot=*/1));
 }
 
@@ -93,12 +93,12 @@ Result<> NativeTransaction::note_read(const KeyRange& range) {
                                                         length_of(range.end), /*is_write=*/0));
 }
 
-void NativeTransaction::set(std::string_view key, std::string_view value) {
+void NativeTransaction::set(const std::string& key, const std::string& value) {
   library_->transaction_set(handle_.get(), key.data(), length_of(key), value.data(),
                             length_of(value));
 }
 
-void NativeTransaction::clear(std::string_view key) {
+void NativeTransaction::clear(const std::string& key) {
   library_->transaction_clear(handle_.get(), key.data(), length_of(key));
 }
 
@@ -107,7 +107,8 @@ void NativeTransaction::clear_range(const KeyRange& range) {
                                     range.end.data(), length_of(range.end));
 }
 
-void NativeTransaction::apply(Operation operation, std::string_view key, std::string_view operand) {
+void NativeTransaction::apply(Operation operation, const std::string& key,
+                              const std::string& operand) {
   library_->transaction_atomic_op(handle_.get(), key.data(), length_of(key), operand.data(),
                                   length_of(operand), operation);
 }

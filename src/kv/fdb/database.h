@@ -41,15 +41,15 @@ class NativeTransaction {
   static Result<NativeTransaction> begin(const Database& database, bool is_urgent);
 
   Result<uint64_t> read_version();
-  Future start_get(std::string_view key);
+  Future start_get(const std::string& key);
   Result<std::optional<std::string>> finish_get(const Future& future);
   Result<std::vector<KeyValue>> get_range(KeyRange range, size_t limit);
   Result<> note_read(const KeyRange& range);
 
-  void set(std::string_view key, std::string_view value);
-  void clear(std::string_view key);
+  void set(const std::string& key, const std::string& value);
+  void clear(const std::string& key);
   void clear_range(const KeyRange& range);
-  void apply(Operation operation, std::string_view key, std::string_view operand);
+  void apply(Operation operation, const std::string& key, const std::string& operand);
   // Its errors are those of kv::Transaction::commit().
   Result<> commit();
 

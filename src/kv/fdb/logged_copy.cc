@@ -169,7 +169,7 @@ Result<> log_for_copy(const Subspace& whole, NativeTransaction& transaction, con
     stamped += static_cast<char>(offset + piece_bytes >= record.size());
     stamped += bytes_of(static_cast<uint32_t>(log.size()));  // Where the stamp goes.
     transaction.apply(Operation::set_versionstamped_key, stamped,
-                      std::string_view(record).substr(offset, piece_bytes));
+                      record.substr(offset, piece_bytes));
   }
   return {};
 }

@@ -155,9 +155,9 @@ TEST_P(StoreContract, ConcurrentIncrementsAreNeverLost) {
   // As two meta servers would, where the engine allows that.
   const std::unique_ptr<Engine> other = store->is_shared() ? scratch->open() : nullptr;
   {
-    std::vector<std::jthread> threads;
-    for (int number = 0; number < 8; ++number) {
-      threads.emplace_back([&, &own = other && number % 2 == 1 ? *other : *store] {
+    std::vector<std::jthread> threads(8);
+    for (size_t number = 0; number < threads.size(); ++number) {
+      threads[number] = std::jthread([&, &own = other && number % 2 == 1 ? *other : *store] {
         for (int i = 0; i < 25; ++i) {
           EXPECT_TRUE(run_transaction(own, increment));
           EXPECT_TRUE(run_transaction(own, add));

@@ -21,9 +21,9 @@ class SharedStoreTest : public MetaTest {
   static constexpr uint64_t rounds = 10;
   void crowd(const std::function<void(FileSystem&, uint64_t turn)>& work) {
     std::latch start(clients);
-    std::vector<std::jthread> threads;
+    std::vector<std::jthread> threads(clients);
     for (uint64_t number = 0; number < clients; ++number) {
-      threads.emplace_back([&, number] {
+      threads[number] = std::jthread([&, number] {
         start.arrive_and_wait();
         for (uint64_t round = 0; round < rounds; ++round) {
           work(servers[number % servers.size()], round * clients + number + 1);
