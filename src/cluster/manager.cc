@@ -160,6 +160,7 @@ Result<io::Reply> Manager::answer_while_recollecting(const io::Request& request)
     case wire::Method::heartbeat:
       return recollect(SPATE_TRY(wire::decode<wire::HeartbeatRequestT>(bytes)));
     case wire::Method::routing:
+      return answer_routing(SPATE_TRY(wire::decode<wire::RoutingRequestT>(bytes)).known);
     case wire::Method::meta_heartbeat:
       return io::Reply{.message = wire::encode(wire::RoutingReplyT{})};
     case wire::Method::status:

@@ -195,6 +195,7 @@ void ManagerHost::install(wire::RoutingReplyT reply) {
 void ManagerHost::install(cluster::RoutingPtr routing) {
   const std::lock_guard lock(mutex_);
   if (routing->version() > routing_->version()) routing_.swap(routing);
+  has_routing_ = true;
 }
 
 cluster::RoutingPtr ManagerHost::routing() const {

@@ -31,6 +31,8 @@ class ManagerHost {
   void handle(io::Request request, Callback<io::Reply> done);
   // Never null.
   cluster::RoutingPtr routing() const;
+  // False until the manager of a restored store has published one.
+  bool has_routing() const { return has_routing_; }
   bool is_manager() const;
 
  private:
@@ -61,6 +63,7 @@ class ManagerHost {
   cluster::Election election_;
   // Of the manager that is running here, if one is.
   std::atomic<cluster::Term> term_{};
+  std::atomic<bool> has_routing_ = false;
   std::atomic<bool> must_resign_ = false;
   std::promise<Result<>> joined_;
   mutable std::mutex mutex_;

@@ -92,6 +92,8 @@ struct MetaServer::Parts {
       manager->handle(std::move(request), std::move(done));
     } else if (request.method == wire::Method::copy) {
       copies->handle(std::move(request), std::move(done));
+    } else if (!manager->has_routing() && request.method != wire::Method::lease) {
+      done(fail(EAGAIN, "the store was restored, and the manager is waiting for storage nodes"));
     } else {
       service->handle(std::move(request), std::move(done));
     }

@@ -77,6 +77,13 @@ def end_process(pid, how=signal.SIGKILL):
         os.close(handle)
 
 
+def stop_process(pid):
+    """Its threads go on for a moment after the signal has been sent."""
+    os.kill(pid, signal.SIGSTOP)
+    states = [*Path(f"/proc/{pid}/task").glob("*/status")]
+    wait_until(lambda: all("(stopped)" in state.read_text() for state in states))
+
+
 class Cluster:
     """Lives in `folder`. Its mounts are `a`, made by `up`, and any made by mount()."""
 

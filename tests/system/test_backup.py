@@ -156,6 +156,7 @@ def test_after_a_restore_a_node_that_is_gone_must_be_excused(cluster, a, scratch
     wait_until(
         lambda: f"nodes ({gone['id']})".encode() in cluster.run("status", check=False).stdout
     )
+    assert "waiting for storage nodes" in cluster.error_of("ls", "spate:///", "--deadline", "1s")
     cluster.run("node", "excuse", str(gone["id"]))
     assert cluster.read("file") == noise(3 * MIB)
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import sanitizers
-from cluster import KIB, MIB, noise, wait_until
+from cluster import KIB, MIB, noise, stop_process, wait_until
 from mount_calls import meta_requests_of
 
 
@@ -61,7 +61,7 @@ def test_more_callers_than_threads_can_wait_for_meta_while_data_flows(cluster, a
     meta = cluster.nodes("meta")[0]["pid"]
     with open(b / "file", "rb", buffering=0) as file, ThreadPoolExecutor(200) as pool:
         mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        os.kill(meta, signal.SIGSTOP)
+        stop_process(meta)
         try:
             looks = [pool.submit((b / f"absent-{n}").exists) for n in range(200)]
             wait_until(lambda: all(look.running() for look in looks))
