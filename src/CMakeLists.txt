@@ -30,8 +30,10 @@ add_dependencies(spate_wire spate_schemas)
 target_include_directories(spate_wire SYSTEM PUBLIC ${generated_dir} ${FLATBUFFERS_INCLUDE_DIR})
 
 spate_library(io spate_wire)
-target_include_directories(spate_io SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
-target_link_libraries(spate_io PRIVATE OpenSSL::Crypto PkgConfig::uring)
+file(GLOB rdma_sources CONFIGURE_DEPENDS io/rdma/*.cc)
+target_sources(spate_io PRIVATE ${rdma_sources})
+target_include_directories(spate_io SYSTEM PRIVATE ${ASIO_INCLUDE_DIR} ${FABRIC_INCLUDE_DIR})
+target_link_libraries(spate_io PRIVATE OpenSSL::Crypto PkgConfig::uring ${CMAKE_DL_LIBS})
 
 spate_library(kv spate_wire)
 spate_library(cluster spate_io spate_kv)

@@ -7,13 +7,15 @@ from pathlib import Path
 import pytest
 
 import sanitizers
-from cluster import Cluster
+from cluster import SOFTWARE_RDMA, Cluster
 from comparison.databases import Postgres, fdb_url
 from hosts import HostedCluster
 
 FDB_CLUSTER_FILE = os.environ.get("SPATE_TEST_FDB")
 # With an engine here, every cluster from `spate up` has its metadata there.
 ENGINE_OF_ALL = os.environ.get("SPATE_TEST_STORE")
+# With "rdma" here, all file data goes by that.
+TRANSPORT_OF_ALL = SOFTWARE_RDMA if os.environ.get("SPATE_TEST_TRANSPORT") == "rdma" else {}
 NEEDS_FDB = pytest.mark.skipif(not FDB_CLUSTER_FILE, reason="SPATE_TEST_FDB is not set")
 
 
@@ -67,6 +69,7 @@ def new_cluster(scratch, new_store):
 
     def make(kind=Cluster):
         made.append(kind(scratch / f"cluster-{len(made)}"))
+        made[-1].environment |= TRANSPORT_OF_ALL
         if ENGINE_OF_ALL:
             metas = os.environ.get("SPATE_TEST_METAS", "3")
             made[-1].first_flags = ["--store", new_store(ENGINE_OF_ALL), "--metas", metas]
@@ -83,7 +86,7 @@ def new_cluster(scratch, new_store):
 def cluster(new_cluster, monkeypatch):
     """A running cluster, which this process's environment selects."""
     running = new_cluster().up()
-    for name in ("SPATE_CLUSTER", "SPATE_KEY_FILE"):
+    for name in ("SPATE_CLUSTER", "SPATE_KEY_FILE", *TRANSPORT_OF_ALL):
         monkeypatch.setenv(name, running.environment[name])
     return running
 

@@ -52,6 +52,12 @@ typedef struct spate_options {
   uint32_t deadline_ms;
   /* The client's network threads, at most 64. By default chosen from the number of cores. */
   uint32_t io_threads;
+  /* How file data moves: "auto", "tcp" or "rdma". By default $SPATE_TRANSPORT, or else "auto". */
+  const char* transport;
+  /* Names with commas between them. By default $SPATE_RDMA_DEVICES, or else all. */
+  const char* rdma_devices;
+  /* "verbs" or "tcp". By default $SPATE_RDMA_PROVIDER, or else "verbs". */
+  const char* rdma_provider;
 } spate_options;
 
 /* Connects as the process's present user and groups. `options` may be NULL. Fails promptly if no
@@ -60,6 +66,18 @@ SPATE_API int spate_connect(const spate_options* options, spate_client** client)
 
 /* -EBUSY while the client has a file, a directory, a queue or a cache. */
 SPATE_API int spate_disconnect(spate_client* client);
+
+/* Lets RDMA move data straight to and from any buffer that lies wholly in this memory, for files
+ * and caches alike. Other buffers work too, at the cost of a copy. It succeeds without RDMA as
+ * well.
+ *
+ * The memory must be writable, and stay mapped until it is unregistered or the client has
+ * disconnected. Until then the storage nodes that have served calls in it can reach it. Gives
+ * -EEXIST if it overlaps registered memory, and -ENOMEM past the limit on locked memory. */
+SPATE_API int spate_register_memory(spate_client* client, void* address, size_t length);
+
+/* Takes the address that was registered. -EBUSY while an RDMA transfer is using the memory. */
+SPATE_API int spate_unregister_memory(spate_client* client, void* address);
 
 /* ---- Names ---- */
 

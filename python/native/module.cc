@@ -33,15 +33,17 @@ nb::tuple to_python(const wire::InodeT& inode) {
 namespace {
 
 nb::tuple find_cluster(const nb::bytes& cluster, const nb::bytes& key_file) {
-  const auto options = client::find_cluster(from_python(cluster), from_python(key_file));
+  const auto options = client::find_cluster(from_python(cluster), from_python(key_file), {});
   if (!options) raise(options.error());
   return nb::make_tuple(to_python(fmt::to_string(fmt::join(options->meta_addresses, ","))),
                         to_python(options->key_file));
 }
 
 Connection connect(const nb::bytes& cluster, const nb::bytes& key_file,
-                   std::optional<double> deadline_s, unsigned io_threads) {
-  auto options = client::find_cluster(from_python(cluster), from_python(key_file));
+                   std::optional<double> deadline_s, unsigned io_threads,
+                   const nb::bytes& transport, const nb::bytes& rdma_devices) {
+  auto options = client::find_cluster(from_python(cluster), from_python(key_file),
+                                      {from_python(transport), from_python(rdma_devices)});
   if (!options) raise(options.error());
   options->io_threads = io_threads;
   if (deadline_s) {
@@ -55,6 +57,22 @@ Connection connect(const nb::bytes& cluster, const nb::bytes& key_file,
 
 uint64_t cluster_id(const Connection& self) {
   return raw(call([self](const Abandoned&) { return self->status(); }).cluster);
+}
+
+// Ctrl-C does not interrupt this, so that the caller always knows what is registered.
+void register_memory(const Connection& self, const Loan& loan) {
+  const std::shared_ptr<client::Client>& client = self.share();
+  Result<> outcome;
+  {
+    const nb::gil_scoped_release unlocked;
+    outcome = client->register_memory(loan.bytes().span());
+  }
+  if (!outcome) raise(outcome.error());
+}
+
+void unregister_memory(const Connection& self, const Loan& loan) {
+  const Result<> outcome = self->unregister_memory(loan.bytes().data());
+  if (!outcome) raise(outcome.error());
 }
 
 uint32_t crc32(nb::handle loan, uint32_t seed) {
@@ -75,14 +93,21 @@ void bind(nb::module_& module) {
   nb::class_<Loan>(module, "Loan")
       .def(nb::init<nb::handle, bool>())
       .def(nb::init<nb::object, uintptr_t, size_t>())
+      .def_prop_ro(
+          "address",
+          [](const Loan& self) { return reinterpret_cast<uintptr_t>(self.bytes().data()); })
       .def_prop_ro("size", [](const Loan& self) { return self.bytes().size(); });
   nb::class_<Connection> connection(module, "Connection");
-  connection.def_prop_ro("is_inherited", &Connection::is_inherited).def("cluster_id", cluster_id);
+  connection.def_prop_ro("is_inherited", &Connection::is_inherited)
+      .def("cluster_id", cluster_id)
+      .def("register_memory", register_memory)
+      .def("unregister_memory", unregister_memory);
   bind_names(connection);
   bind_files(module, connection);
   bind_caches(module, connection);
   module.def("find_cluster", find_cluster);
-  module.def("connect", connect, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("connect", connect, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+             nb::arg());
   module.def("crc32", crc32);
 }
 

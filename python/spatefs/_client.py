@@ -44,7 +44,8 @@ class Client:
 
     `cluster` is "HOST:PORT[,...]". It and `key_file` default to SPATE_CLUSTER and SPATE_KEY_FILE,
     and then to the local cluster of `spate up`. A call waits out an outage for `deadline` seconds,
-    120 by default, and then fails with EIO.
+    120 by default, and then fails with EIO. `transport` and `rdma_devices` default to
+    SPATE_TRANSPORT and SPATE_RDMA_DEVICES, and then to RDMA on all devices, if there are any.
 
     A path is "/dir/file" in the cluster, "spate:///dir/file", "spate://HOST:PORT/dir/file", or a
     path under a mount of the cluster. Methods named after those of `os` behave as they do.
@@ -57,8 +58,10 @@ class Client:
         *,
         deadline: float | None = None,
         io_threads: int | None = None,
+        transport: Literal["auto", "tcp", "rdma"] | None = None,
+        rdma_devices: str | Sequence[str] | None = None,
     ) -> None:
-        self._link = Link(find_settings(cluster, key_file, deadline, io_threads))
+        self._link = Link(find_settings(cluster, key_file, deadline, io_threads, transport, rdma_devices))
         self._link.connection()
 
     def __repr__(self) -> str:
@@ -79,6 +82,18 @@ class Client:
     def close(self) -> None:
         """Disconnects, once any files that are still open have been closed."""
         self._link.close()
+
+    def register_memory(self, buffer: Buffer) -> None:
+        """Lets RDMA move data straight to and from any part of a writable buffer or CPU tensor.
+
+        Other buffers work too, at the cost of a copy. The client keeps the buffer until it is
+        unregistered or the client closed. It succeeds without RDMA as well.
+        """
+        self._link.registered.add(self._link.connection(), buffer)
+
+    def unregister_memory(self, buffer: Buffer) -> None:
+        """Raises EBUSY while an RDMA transfer is using it."""
+        self._link.registered.remove(buffer)
 
     def _place(self, path: AnyPath, *, follow: bool, writing: bool = False) -> Place:
         (place,) = resolve([path], self._link.read_links, follow=follow)

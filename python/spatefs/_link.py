@@ -5,10 +5,12 @@ from __future__ import annotations
 import errno
 import operator
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import _native
 from ._paths import AnyPath
+from ._registered import RegisteredMemory
 
 _MAX_IO_THREADS = 64
 
@@ -18,20 +20,27 @@ class Settings(NamedTuple):
     key_file: str
     deadline: float | None
     io_threads: int | None
+    # These suit a host, so each process fills in those not given from its own environment.
+    transport: str = ""
+    rdma_devices: str = ""
 
     def connect(self) -> _native.Connection:
         cluster, key_file = os.fsencode(self.cluster), os.fsencode(self.key_file)
-        return _native.connect(cluster, key_file, self.deadline, self.io_threads or 0)
+        transport, devices = os.fsencode(self.transport), os.fsencode(self.rdma_devices)
+        return _native.connect(cluster, key_file, self.deadline, self.io_threads or 0, transport, devices)
 
 
 def find_settings(
-    cluster: str | None, key_file: AnyPath | None, deadline: float | None, io_threads: int | None
+    cluster: str | None, key_file: AnyPath | None, deadline: float | None, io_threads: int | None, transport: str | None = None, rdma_devices: str | Sequence[str] | None = None
 ) -> Settings:
     """Fills in what is not given, so that the settings mean the same in any process."""
     if deadline is not None and not deadline > 0:
         raise ValueError(f"the deadline must be a number of seconds above zero, not {deadline}")
     if io_threads is not None and not 1 <= operator.index(io_threads) <= _MAX_IO_THREADS:
         raise ValueError(f"io_threads must be from 1 to {_MAX_IO_THREADS}, not {io_threads}")
+    if transport not in (None, "auto", "tcp", "rdma"):
+        raise ValueError(f"the transport is 'auto', 'tcp' or 'rdma', not {transport!r}")
+    devices = rdma_devices if isinstance(rdma_devices, str) else ",".join(rdma_devices or ())
     try:
         addresses, key = _native.find_cluster(
             os.fsencode(cluster or ""), os.fsencode(key_file or "")
@@ -40,7 +49,7 @@ def find_settings(
         advice = str(error.strerror).replace("--cluster ", "cluster=")
         raise OSError(error.errno, advice.replace("--key-file ", "key_file=")) from None
     seconds = None if deadline is None else float(deadline)
-    return Settings(os.fsdecode(addresses), os.path.abspath(os.fsdecode(key)), seconds, io_threads)
+    return Settings(os.fsdecode(addresses), os.path.abspath(os.fsdecode(key)), seconds, io_threads, transport or "", devices)
 
 
 class Link:
@@ -48,6 +57,7 @@ class Link:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.registered = RegisteredMemory()
         self._addresses = set(settings.cluster.split(","))
         self._connection: _native.Connection | None = None
         self._closed = False
@@ -70,6 +80,7 @@ class Link:
     def close(self) -> None:
         self._closed = True
         self._connection = None
+        self.registered.clear()
 
     def knows(self, cluster: str) -> bool:
         return not self._addresses.isdisjoint(cluster.split(","))

@@ -62,10 +62,12 @@ class SpateFileSystem(AbstractFileSystem):  # type: ignore[misc]
         *,
         deadline: float | None = None,
         io_threads: int | None = None,
+        transport: str | None = None,
+        rdma_devices: str | list[str] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._client = shared_client(find_settings(cluster, key_file, deadline, io_threads))
+        self._client = shared_client(find_settings(cluster, key_file, deadline, io_threads, transport, rdma_devices))
         self._strip_protocol = self._strip_own_cluster  # type: ignore[method-assign]
 
     @classmethod

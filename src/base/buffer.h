@@ -37,6 +37,8 @@ class Buffer {
 
   // Whether the bytes came from allocate_pages().
   bool is_pooled() const;
+  // What keeps the bytes alive. Null if they are borrowed.
+  const std::shared_ptr<void>& owner() const { return owner_; }
   // For pooled bytes that the kernel may go on reading after the last handle has gone: their pages
   // are then left to it, instead of being used again.
   void forgo_reuse() const;

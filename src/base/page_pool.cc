@@ -36,7 +36,7 @@ struct PagePool::Releaser {
   void operator()(std::byte* piece) const {
     // Pages that cannot be dropped, as when they are locked, stay out of use.
     if (!reusable && madvise(piece, slab->piece_bytes, MADV_DONTNEED) != 0) return;
-    pool->release(slab, piece);
+    pool->release(slab, piece, !reusable);
   }
 };
 
@@ -71,6 +71,13 @@ bool PagePool::owns(const std::shared_ptr<void>& piece) {
   return std::get_deleter<Releaser>(piece) != nullptr;
 }
 
+std::shared_ptr<const PagePool::Mapping> PagePool::mapping_of(const std::shared_ptr<void>& piece) {
+  const Releaser& releaser = *std::get_deleter<Releaser>(piece);
+  const ForkGuard guard;
+  const std::lock_guard lock(releaser.pool->mutex_);
+  return releaser.slab->mapping;
+}
+
 void PagePool::forgo_reuse(const std::shared_ptr<void>& piece) {
   Releaser& releaser = *std::get_deleter<Releaser>(piece);
   const ForkGuard guard;
@@ -79,39 +86,43 @@ void PagePool::forgo_reuse(const std::shared_ptr<void>& piece) {
 }
 
 PagePool::Slab PagePool::make_slab(size_t piece_bytes) {
-  Slab slab{.size_bytes = std::max(piece_bytes, slab_bytes), .piece_bytes = piece_bytes};
-  if (const auto idle = idle_.find(slab.size_bytes); idle != idle_.end()) {
-    slab.memory = idle->second;
-    idle_bytes_ -= slab.size_bytes;
+  const size_t size = std::max(piece_bytes, slab_bytes);
+  Slab slab{.piece_bytes = piece_bytes};
+  if (const auto idle = idle_.find(size); idle != idle_.end()) {
+    slab.mapping = std::move(idle->second);
+    idle_bytes_ -= size;
     idle_.erase(idle);
   } else {
-    slab.memory = map_aligned(slab.size_bytes, slab_bytes);
-    ASAN_POISON_MEMORY_REGION(slab.memory, slab.size_bytes);
+    slab.mapping = std::make_shared<Mapping>(Mapping{{map_aligned(size, slab_bytes), size}});
+    ASAN_POISON_MEMORY_REGION(slab.mapping->bytes.data(), size);
   }
-  for (size_t end = slab.size_bytes; end > 0; end -= piece_bytes) {
-    slab.free_pieces.push_back(slab.memory + end - piece_bytes);
+  for (size_t end = size; end > 0; end -= piece_bytes) {
+    slab.free_pieces.push_back(slab.mapping->bytes.data() + end - piece_bytes);
   }
   return slab;
 }
 
-void PagePool::release(Slabs::iterator slab, std::byte* piece) {
+void PagePool::release(Slabs::iterator slab, std::byte* piece, bool has_new_pages) {
   const ForkGuard guard;
   const std::lock_guard lock(mutex_);
   ASAN_POISON_MEMORY_REGION(piece, slab->piece_bytes);
+  if (has_new_pages) slab->mapping = std::make_shared<Mapping>(*slab->mapping);
   Slabs& slabs = with_room_[slab->piece_bytes];
   if (slab->free_pieces.empty()) slabs.splice(slabs.begin(), full_, slab);
   slab->free_pieces.push_back(piece);
 
   // The last slab of a small size stays, or one buffer going to and fro would rebuild it each time.
-  const bool unused = slab->free_pieces.size() * slab->piece_bytes == slab->size_bytes;
+  const size_t size = slab->mapping->bytes.size();
+  const bool unused = slab->free_pieces.size() * slab->piece_bytes == size;
   if (!unused || (slabs.size() == 1 && slab->piece_bytes < slab_bytes)) return;
-  idle_.emplace(slab->size_bytes, slab->memory);
-  idle_bytes_ += slab->size_bytes;
+  idle_.emplace(size, std::move(slab->mapping));
+  idle_bytes_ += size;
   slabs.erase(slab);
   while (idle_bytes_ > max_idle_bytes) {
     const auto largest = std::prev(idle_.end());
-    ASAN_UNPOISON_MEMORY_REGION(largest->second, largest->first);  // For the next mapping here.
-    munmap(largest->second, largest->first);
+    std::byte* memory = largest->second->bytes.data();
+    ASAN_UNPOISON_MEMORY_REGION(memory, largest->first);  // For the next mapping here.
+    munmap(memory, largest->first);
     idle_bytes_ -= largest->first;
     idle_.erase(largest);
   }

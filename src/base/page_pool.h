@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "base/units.h"
@@ -16,6 +17,12 @@ namespace spate {
 
 class PagePool {
  public:
+  // A run of the pool's pages. It lives as long as those very pages stay at these addresses, so a
+  // device that pins them can tell when to let go.
+  struct Mapping {
+    std::span<std::byte> bytes;
+  };
+
   static PagePool& shared();
 
   // The memory that an allocation of `size` bytes really takes.
@@ -24,6 +31,7 @@ class PagePool {
   std::shared_ptr<std::byte> allocate(size_t size);
 
   static bool owns(const std::shared_ptr<void>& piece);
+  static std::shared_ptr<const Mapping> mapping_of(const std::shared_ptr<void>& piece);
   // The piece gets fresh pages before it is handed out again.
   static void forgo_reuse(const std::shared_ptr<void>& piece);
 
@@ -33,8 +41,7 @@ class PagePool {
 
   // One mapping, cut into pieces of one size.
   struct Slab {
-    std::byte* memory;
-    size_t size_bytes;
+    std::shared_ptr<const Mapping> mapping;
     size_t piece_bytes;
     std::vector<std::byte*> free_pieces;
   };
@@ -43,12 +50,12 @@ class PagePool {
   struct Releaser;
 
   Slab make_slab(size_t piece_bytes);
-  void release(Slabs::iterator slab, std::byte* piece);
+  void release(Slabs::iterator slab, std::byte* piece, bool has_new_pages);
 
   std::mutex mutex_;
   std::map<size_t, Slabs> with_room_;  // By piece size.
   Slabs full_;
-  std::multimap<size_t, std::byte*> idle_;  // Unused mappings, by size.
+  std::multimap<size_t, std::shared_ptr<const Mapping>> idle_;  // Unused mappings, by size.
   size_t idle_bytes_ = 0;
 };
 

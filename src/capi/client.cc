@@ -1,4 +1,4 @@
-// Connecting and disconnecting.
+// Connecting, disconnecting, and registering memory.
 #include <unistd.h>
 
 #include "capi/handles.h"
@@ -17,8 +17,9 @@ Result<client::Options> client_options(const spate_options* given) {
                 client::max_io_threads);
   }
   const auto text = [](const char* value) { return value == nullptr ? "" : value; };
-  client::Options result =
-      SPATE_TRY(client::find_cluster(text(options.cluster), text(options.key_file)));
+  client::Options result = SPATE_TRY(client::find_cluster(
+      text(options.cluster), text(options.key_file),
+      {text(options.transport), text(options.rdma_devices), text(options.rdma_provider)}));
   if (options.deadline_ms != 0) result.deadline = std::chrono::milliseconds(options.deadline_ms);
   result.io_threads = options.io_threads;
   return result;
@@ -69,5 +70,19 @@ int spate_disconnect(spate_client* client) {
     }
     delete client;
     return {};
+  });
+}
+
+int spate_register_memory(spate_client* client, void* address, size_t length) {
+  return guarded([&]() -> Result<> {
+    const Hold<spate_client> held = SPATE_TRY(hold(client));
+    return held->library->register_memory({static_cast<std::byte*>(address), length});
+  });
+}
+
+int spate_unregister_memory(spate_client* client, void* address) {
+  return guarded([&]() -> Result<> {
+    const Hold<spate_client> held = SPATE_TRY(hold(client));
+    return held->library->unregister_memory(address);
   });
 }

@@ -35,6 +35,11 @@ wire::HeartbeatRequestT NodeAgent::make_heartbeat() const {
   if (sends_remembered_)
     request.remembered = std::make_unique<wire::RoutingT>(remembered_->message());
   std::map<std::string, uint64_t> totals;
+  if (options_.transport) {
+    TransportStatus status = options_.transport();
+    request.transport = std::make_unique<wire::TransportReportT>(std::move(status.report));
+    totals = std::move(status.counters);
+  }
   for (const Disk& disk : disks_) {
     DiskStatus status = disk.status();
     if (status.report.fault.empty())

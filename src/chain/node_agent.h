@@ -14,6 +14,11 @@
 
 namespace spate::chain {
 
+struct TransportStatus {
+  wire::TransportReportT report;
+  std::map<std::string, uint64_t> counters;
+};
+
 class NodeAgent {
  public:
   // These are called on the agent's Scheduler.
@@ -36,6 +41,8 @@ class NodeAgent {
     std::function<void(Error)> on_refused;
     // The last routing that the node acted on before it started. May be null.
     cluster::RoutingPtr remembered;
+    // May be null.
+    std::function<TransportStatus()> transport;
   };
 
   NodeAgent(io::Scheduler& scheduler, io::Network& network, Options options,

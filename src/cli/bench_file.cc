@@ -48,11 +48,15 @@ Result<Load> plan_load(const BenchFlags& flags) {
 Result<ClientHandle> connect(const client::Options& settings) {
   const auto deadline_ms = std::chrono::ceil<std::chrono::milliseconds>(settings.deadline).count();
   const std::string cluster = fmt::format("{}", fmt::join(settings.meta_addresses, ","));
+  const io::TransportWords transport = io::to_words(settings.transport);
   const spate_options options{
       .size = sizeof(spate_options),
       .cluster = cluster.c_str(),
       .key_file = settings.key_file.c_str(),
-      .deadline_ms = static_cast<uint32_t>(std::min<int64_t>(deadline_ms, UINT32_MAX))};
+      .deadline_ms = static_cast<uint32_t>(std::min<int64_t>(deadline_ms, UINT32_MAX)),
+      .transport = transport.mode.c_str(),
+      .rdma_devices = transport.devices.c_str(),
+      .rdma_provider = transport.provider.c_str()};
   spate_client* client = nullptr;
   SPATE_TRY(from_api(spate_connect(&options, &client)));
   return ClientHandle(client, spate_disconnect);

@@ -12,6 +12,7 @@
 #include "base/buffer.h"
 #include "base/random.h"
 #include "base/thread_pool.h"
+#include "cli/output.h"
 
 namespace spate::cli {
 namespace {
@@ -74,6 +75,14 @@ class Job {
       if (idle_.size() == load_.depth) return {};
       progress.add_bytes(SPATE_TRY(reap(queue.get())));
     }
+  }
+
+  // As an application that cares for speed would. Without it, the load is merely copied.
+  Result<> register_memory(spate_client* client) {
+    SPATE_TRY(from_api(spate_register_memory(client, memory_.data(), memory_.size())));
+    registration_ = {memory_.data(),
+                     [client](void* start) { spate_unregister_memory(client, start); }};
+    return {};
   }
 
   uint64_t bytes() const { return bytes_; }
@@ -140,6 +149,7 @@ class Job {
   const Load& load_;
   size_t stride_;
   Buffer memory_;
+  std::shared_ptr<void> registration_;
   Random random_{unique_id()};
   std::vector<Slot> slots_;
   std::vector<size_t> idle_;
@@ -161,6 +171,11 @@ Result<Measurement> run_load(spate_client* client, spate_file* file, const Load&
   std::vector<Job> jobs;
   jobs.reserve(load.jobs);
   while (jobs.size() < load.jobs) jobs.emplace_back(file, load);
+  for (Job& job : jobs) {
+    const Result<> registered = job.register_memory(client);
+    if (!registered && registered.error().code != ENOMEM) return fail(registered.error());
+    if (!registered) report(registered.error().message);
+  }
   std::vector<Result<>> outcomes(load.jobs);
 
   const double process_cpu_before = process_cpu_seconds();

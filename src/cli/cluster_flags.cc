@@ -1,9 +1,37 @@
 #include "cli/cluster_flags.h"
 
+#include <fmt/format.h>
+
 #include "client/client.h"
 #include "io/address.h"
 
 namespace spate::cli {
+
+void declare_transport(Command& command, std::string& mode, std::string& devices,
+                       std::string& provider) {
+  command.option("--transport", as_choice(mode, {"auto", "tcp", "rdma"}),
+                 "How file data moves (default: $SPATE_TRANSPORT, else auto)");
+  const auto add_devices = [&devices](std::string_view text) -> Result<> {
+    const std::string all =
+        devices.empty() ? std::string(text) : fmt::format("{},{}", devices, text);
+    SPATE_TRY(io::parse_device_list(text));
+    devices = fmt::to_string(fmt::join(SPATE_TRY(io::parse_device_list(all)), ","));
+    return {};
+  };
+  command.option("--rdma-devices",
+                 {.placeholder = "NAME,...", .store = add_devices, .repeats = true},
+                 "Devices, interfaces or addresses (default: $SPATE_RDMA_DEVICES, else all)");
+  command.option("--rdma-provider", as_choice(provider, {"verbs", "tcp"}),
+                 "libfabric's; tcp is for trials (default: $SPATE_RDMA_PROVIDER, else verbs)");
+}
+
+std::vector<std::string> transport_flags(const io::TransportWords& words) {
+  std::vector<std::string> flags;
+  if (!words.mode.empty()) flags.push_back("--transport=" + words.mode);
+  if (!words.devices.empty()) flags.push_back("--rdma-devices=" + words.devices);
+  if (!words.provider.empty()) flags.push_back("--rdma-provider=" + words.provider);
+  return flags;
+}
 
 void ClusterFlags::declare_location(Command& command) {
   const auto store_cluster = [this](std::string_view text) -> Result<> {
@@ -15,6 +43,7 @@ void ClusterFlags::declare_location(Command& command) {
                  "The meta servers (default: $SPATE_CLUSTER, else the local cluster)");
   command.option("--key-file", as_text(key_file, "FILE"),
                  "The cluster's key (default: $SPATE_KEY_FILE, else the local cluster's)");
+  declare_transport(command, transport.mode, transport.devices, transport.provider);
 }
 
 void ClusterFlags::declare(Command& command) {
@@ -25,7 +54,7 @@ void ClusterFlags::declare(Command& command) {
 }
 
 Result<client::Options> ClusterFlags::options() const {
-  client::Options options = SPATE_TRY(client::find_cluster(cluster, key_file));
+  client::Options options = SPATE_TRY(client::find_cluster(cluster, key_file, transport));
   options.deadline = deadline;
   return options;
 }

@@ -13,12 +13,19 @@ class Client;
 
 namespace spate::cli {
 
+// --transport, --rdma-devices and --rdma-provider.
+void declare_transport(Command& command, std::string& mode, std::string& devices,
+                       std::string& provider);
+// Those of them that are said, for a child process.
+std::vector<std::string> transport_flags(const io::TransportWords& words);
+
 struct ClusterFlags {
   std::string cluster;
   std::string key_file;
   Duration deadline = client::Options().deadline;
+  io::TransportWords transport;
 
-  // --cluster and --key-file.
+  // --cluster, --key-file and the flags of the transport.
   void declare_location(Command& command);
   // Those, and --deadline.
   void declare(Command& command);

@@ -16,14 +16,25 @@ std::string shell_quoted(std::string_view text) {
 }
 
 Result<> run_env(const std::string& data) {
-  const std::string folder = SPATE_TRY(DataFolder::locate(data)).path();
+  const DataFolder located = SPATE_TRY(DataFolder::locate(data));
+  const std::string& folder = located.path();
   const Result<std::string> address = read_small_file(client::address_file(folder), 4 * kib);
   if (!address && address.error().code == ENOENT) {
     return fail(ENOENT, "there is no cluster in {}; start one with 'spate up'", folder);
   }
   if (!address) return fail(address.error());
-  return print(fmt::format("export SPATE_CLUSTER={}\nexport SPATE_KEY_FILE={}\n",
-                           shell_quoted(trim(*address)), shell_quoted(client::key_file(folder))));
+  const wire::LocalSettingsT settings =
+      SPATE_TRY(located.load_settings()).value_or(wire::LocalSettingsT());
+  std::string lines;
+  const auto add = [&lines](std::string_view name, std::string_view value) {
+    if (!value.empty()) lines += fmt::format("export {}={}\n", name, shell_quoted(value));
+  };
+  add("SPATE_CLUSTER", trim(*address));
+  add("SPATE_KEY_FILE", client::key_file(folder));
+  add("SPATE_TRANSPORT", settings.transport);
+  add("SPATE_RDMA_DEVICES", settings.rdma_devices);
+  add("SPATE_RDMA_PROVIDER", settings.rdma_provider);
+  return print(lines);
 }
 
 }  // namespace

@@ -58,6 +58,9 @@ Result<wire::LocalSettingsT> settle(const wire::LocalSettingsT& asked,
   SPATE_TRY(take(&wire::LocalSettingsT::capacity_bytes, "--capacity"));
   SPATE_TRY(take(&wire::LocalSettingsT::replace_after_ms, "--replace-after"));
   SPATE_TRY(take(&wire::LocalSettingsT::scrub_interval_ms, "--scrub-interval"));
+  SPATE_TRY(take(&wire::LocalSettingsT::transport, "--transport"));
+  SPATE_TRY(take(&wire::LocalSettingsT::rdma_devices, "--rdma-devices"));
+  SPATE_TRY(take(&wire::LocalSettingsT::rdma_provider, "--rdma-provider"));
   return settings;
 }
 

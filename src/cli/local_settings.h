@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/result.h"
+#include "io/transport.h"
 #include "wire/cluster_records_generated.h"
 
 namespace spate::cli {
@@ -14,5 +15,9 @@ namespace spate::cli {
 Result<wire::LocalSettingsT> settle(const wire::LocalSettingsT& asked,
                                     const std::optional<wire::LocalSettingsT>& saved,
                                     bool is_running);
+
+inline io::TransportWords transport_of(const wire::LocalSettingsT& settings) {
+  return {settings.transport, settings.rdma_devices, settings.rdma_provider};
+}
 
 }  // namespace spate::cli

@@ -9,13 +9,15 @@
 #include <set>
 
 #include "cli/child.h"
+#include "cli/cluster_flags.h"
+#include "cli/local_settings.h"
 #include "cli/local_stop.h"
 #include "cli/mount_point.h"
 #include "cli/output.h"
 #include "cli/status.h"
 #include "cli/stores.h"
 #include "client/options.h"
-#include "io/tcp_network.h"
+#include "io/network.h"
 #include "wire/cluster.h"
 
 namespace spate::cli {
@@ -158,6 +160,11 @@ class Starter {
     return {};
   }
 
+  std::vector<std::string> with_transport(std::vector<std::string> words) const {
+    std::ranges::move(transport_flags(transport_of(plan_.settings)), std::back_inserter(words));
+    return words;
+  }
+
   // Gives the address that the process announces.
   Result<std::string> await_ready(const std::string& name, std::string_view title) {
     while (true) {
@@ -252,7 +259,7 @@ class Starter {
       if (plan_.settings.scrub_interval_ms != 0) {
         words.push_back(fmt::format("--scrub-interval={}ms", plan_.settings.scrub_interval_ms));
       }
-      SPATE_TRY(launch(name, std::move(words)));
+      SPATE_TRY(launch(name, with_transport(std::move(words))));
       launched.push_back(name);
     }
     for (const std::string& name : launched) SPATE_TRY(await_ready(name, name));
@@ -300,7 +307,7 @@ class Starter {
     SPATE_TRY(stop_processes(folder_, {name}));
     if (!mounted) SPATE_TRY(make_folders(point, 0755));
     SPATE_TRY(folder_.remember_mount(point));
-    SPATE_TRY(launch(name, {"mount", point, "--cluster=" + address()}));
+    SPATE_TRY(launch(name, with_transport({"mount", point, "--cluster=" + address()})));
     SPATE_TRY(await_ready(name, "the mount"));
     if (is_stale_mount(point)) {
       return fail(EIO, "the mount at {} ended at once; see {}", point, folder_.log_file(name));

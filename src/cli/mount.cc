@@ -40,6 +40,7 @@ Result<> run_mount(const MountFlags& flags, const AnnounceReady& announce_ready)
                                  .read_only = flags.read_only,
                                  .kernel_options = flags.kernel_options};
   const auto client = SPATE_TRY(client::Client::connect(std::move(options)));
+  SPATE_TRY(client->open_transport());
   return fuse::serve_mount(*client, mount, [&] {
     log::info("mounted {} at {}", mount.source, mount.mount_point);
     announce_ready({});
@@ -58,6 +59,7 @@ Result<> detach(const MountFlags& flags) {
                                  fmt::format("--memory={}", flags.memory_bytes),
                                  fmt::format("--io-threads={}", flags.io_threads),
                                  fmt::format("--lease={:.9f}", to_seconds(flags.lease))};
+  std::ranges::move(transport_flags(flags.cluster.transport), std::back_inserter(words));
   if (flags.read_only) words.emplace_back("--read-only");
   for (const std::string& option : flags.kernel_options)
     words.push_back("--kernel-option=" + option);

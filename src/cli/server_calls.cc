@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "io/tcp_network.h"
+#include "io/network.h"
 
 namespace spate::cli {
 namespace {

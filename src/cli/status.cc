@@ -1,7 +1,10 @@
 #include "cli/status.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/text.h"
 #include "cli/cluster_flags.h"
@@ -33,6 +36,18 @@ JsonObject to_json(const std::vector<std::unique_ptr<wire::CounterT>>& counters)
   return object;
 }
 
+bool offers_rdma(const wire::NodeStatusT& node) {
+  return node.transport && !node.transport->devices.empty();
+}
+
+JsonObject to_json(const wire::TransportReportT& report) {
+  JsonObject object;
+  object.set("provider", report.provider)
+      .set("devices", report.devices)
+      .set("problem", report.problem);
+  return object;
+}
+
 JsonObject to_json(const wire::NodeStatusT& node) {
   std::vector<std::string> paths;
   std::vector<JsonObject> usage;
@@ -58,6 +73,8 @@ JsonObject to_json(const wire::NodeStatusT& node) {
       .set("pid", node.pid)
       .set("disks", paths)
       .set("disk_usage", usage)
+      .set("transport", offers_rdma(node) ? "rdma" : "tcp")
+      .set("rdma", to_json(node.transport ? *node.transport : wire::TransportReportT()))
       .set("counters", to_json(node.counters));
   return object;
 }
@@ -148,6 +165,28 @@ std::string to_text(const std::vector<wire::TableStatus>& tables) {
   return align_columns(rows);
 }
 
+// Of the storage nodes that are up.
+std::string transports_table(const wire::StatusReplyT& status) {
+  std::vector<std::array<std::string, 6>> rows{
+      {"NODE", "RDMA LINKS", "BY RDMA", "TCP LINKS", "BY TCP", "RDMA DEVICES"}};
+  for (const auto& node : status.nodes) {
+    if (node->role != wire::Role::storage || node->state != wire::NodeState::up) continue;
+    std::map<std::string, uint64_t> count;
+    for (const auto& counter : node->counters) count[counter->name] = counter->value;
+    std::string devices = node->transport ? "none: " + node->transport->problem : "none";
+    if (offers_rdma(*node)) {
+      devices = fmt::format("{} ({})", fmt::join(node->transport->devices, ", "),
+                            node->transport->provider);
+    }
+    rows.push_back({std::to_string(raw(node->id)), std::to_string(count["rdma_connections"]),
+                    format_size(count["rdma_read_bytes"] + count["rdma_write_bytes"] +
+                                count["rdma_message_bytes"]),
+                    std::to_string(count["tcp_connections"]), format_size(count["tcp_bytes"]),
+                    printable(devices)});
+  }
+  return align_columns(rows);
+}
+
 std::string to_text(const wire::StatusReplyT& status) {
   std::string text = fmt::format("Cluster {} is {}\n", hexadecimal_id(raw(status.cluster)),
                                  status.healthy ? "healthy" : "NOT healthy");
@@ -159,10 +198,14 @@ std::string to_text(const wire::StatusReplyT& status) {
                         work_left(recovery), recovery.syncing_chains);
   }
   if (is_shared(status)) text += fmt::format("Metadata is in {}\n", printable(status.store));
+  const bool has_rdma =
+      std::ranges::any_of(status.nodes, [](const auto& node) { return offers_rdma(*node); });
+  if (!has_rdma) text += "File data moves by TCP\n";
   text += fmt::format("Files use {} of {} (replicas: {}, chains: {})\n\n",
                       format_size(status.used_bytes), format_size(status.capacity_bytes),
                       status.replicas, status.chains);
   if (status.tables.size() > 1) text += to_text(status.tables) + "\n";
+  if (has_rdma) text += transports_table(status) + "\n";
   return text + nodes_table(status);
 }
 

@@ -28,6 +28,7 @@ Result<> run_storage(const StorageFlags& flags, const AnnounceReady& announce_re
   server::StorageOptions options = flags.options;
   options.meta_addresses = found.meta_addresses;
   options.key_file = found.key_file;
+  options.transport = found.transport;
   options.use_io_uring = !flags.no_io_uring;
 
   const StopSignals signals;

@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "cli/cluster_flags.h"
 #include "cli/commands.h"
 #include "cli/local_settings.h"
 #include "cli/local_start.h"
@@ -12,6 +13,7 @@
 #include "cli/stores.h"
 #include "cluster/records.h"
 #include "fuse/mount.h"
+#include "io/rdma/fabric.h"
 #include "server/disk_label.h"
 #include "wire/cluster.h"
 
@@ -104,12 +106,21 @@ Result<wire::LocalSettingsT> choose_settings(const DataFolder& folder,
   return settings;
 }
 
+// Before the settings are saved, or they would keep the next `up` from starting too.
+Result<> check_transport(const wire::LocalSettingsT& settings) {
+  io::rdma::Fabric fabric(SPATE_TRY(transport_of(settings).resolve()));
+  const auto devices = fabric.is_required() ? fabric.devices() : nullptr;
+  if (!devices) return fail_about("the transport is set to rdma", devices.error());
+  return {};
+}
+
 // Saves the settings that this run will use. The caller holds the folder's lock.
 Result<wire::LocalSettingsT> prepare(const DataFolder& folder, const wire::LocalSettingsT& asked) {
   const std::optional<wire::LocalSettingsT> saved = SPATE_TRY(folder.load_settings());
   const std::vector<std::string> running = SPATE_TRY(folder.running());
   wire::LocalSettingsT settings =
       SPATE_TRY(choose_settings(folder, asked, saved, !running.empty()));
+  SPATE_TRY(check_transport(settings));
   // A port is saved only once the meta server has bound it.
   wire::LocalSettingsT saving = settings;
   saving.port = saved ? saved->port : 0;
@@ -182,6 +193,7 @@ void add_up(Program& program) {
                  "Meta servers, of a shared store (default: 1)");
   flags.port = &command.option("--port", as_number(settings.port),
                                "The first meta server's port (default: 7420, or else a free one)");
+  declare_transport(command, settings.transport, settings.rdma_devices, settings.rdma_provider);
   command.toggle("--detach", flags.detach, "Return once it is usable, and leave it running");
   command.on_run([&flags] { return run_up(flags); });
 }

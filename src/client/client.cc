@@ -103,12 +103,27 @@ struct Client::Parts : Context {
 Result<std::unique_ptr<Client>> Client::connect(Options options) {
   SPATE_TRY(check(options));
   auto parts = std::make_unique<Parts>(options, SPATE_TRY(io::ClusterKey::load(options.key_file)));
+  // The devices are opened only for the first data, which leaves RDMA to workers forked before it.
+  if (parts->fabric.is_required()) SPATE_TRY(parts->fabric.check_usable());
   SPATE_TRY(parts->session.start());
   return std::unique_ptr<Client>(new Client(std::move(parts)));
 }
 
 Client::Client(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Client::~Client() = default;
+
+Result<> Client::open_transport() {
+  if (parts_->fabric.is_required()) SPATE_TRY(parts_->fabric.devices());
+  return {};
+}
+
+Result<> Client::register_memory(std::span<std::byte> bytes) {
+  return parts_->fabric.register_memory(bytes);
+}
+
+Result<> Client::unregister_memory(const void* start) {
+  return parts_->fabric.unregister_memory(start);
+}
 
 Result<wire::InodeT> Client::stat(const wire::CallerT& caller, Location location, bool follow) {
   return wait_for<wire::InodeT>(

@@ -55,6 +55,13 @@ class Client {
   // Every File must be gone first, and so every operation completed.
   ~Client();
 
+  // If RDMA is required, fails now where the first read or write would.
+  Result<> open_transport();
+  // RDMA then moves data straight to and from these bytes. They must stay mapped until they are
+  // unregistered, which gives EBUSY while a transfer is using them.
+  Result<> register_memory(std::span<std::byte> bytes);
+  Result<> unregister_memory(const void* start);
+
   // The inodes that these return include this client's own unflushed writes.
   Result<wire::InodeT> stat(const wire::CallerT& caller, Location location, bool follow);
   void stat(const wire::CallerT& caller, Location location, bool follow,

@@ -7,6 +7,7 @@
 #include "client/memory_budget.h"
 #include "client/sealed_trees.h"
 #include "client/session.h"
+#include "io/rdma/fabric.h"
 
 namespace spate::client {
 
@@ -14,9 +15,10 @@ struct Context {
   Context(const Options& options, const io::ClusterKey& key)
       : options(options),
         key(key),
+        fabric(options.transport),
         memory(options.memory_bytes),
         session(options, key, files, [this](auto term) { locks.on_renewal(term); }),
-        data(options, key, session.id(), session),
+        data(options, key, fabric, session.id(), session),
         lock_link(session, files),
         locks(lock_link, options.deadline),
         lookups(session.scheduler(), Lookups::through(session)),
@@ -30,6 +32,7 @@ struct Context {
 
   const Options options;
   const io::ClusterKey key;
+  io::rdma::Fabric fabric;
   MemoryBudget memory;
   FileTable files;
   Session session;

@@ -1,13 +1,13 @@
 #include "client/data_path.h"
 
 #include "client/chunk_mapper.h"
-#include "io/tcp_network.h"
 
 namespace spate::client {
 
 struct DataPath::Worker {
-  Worker(const Options& options, const io::ClusterKey& key, ClientId client, RoutingSource& routing)
-      : network(io::make_tcp_network(loop, key)),
+  Worker(const Options& options, const io::ClusterKey& key, io::rdma::Fabric& fabric,
+         ClientId client, RoutingSource& routing)
+      : network(io::make_network(loop, key, fabric)),
         reader(loop, *network, routing, unique_id(), options.deadline),
         writer(loop, *network, routing, client, options.deadline),
         mapper(loop, *network, routing, unique_id(), options.deadline) {}
@@ -19,10 +19,11 @@ struct DataPath::Worker {
   ChunkMapper mapper;
 };
 
-DataPath::DataPath(const Options& options, const io::ClusterKey& key, ClientId client,
-                   RoutingSource& routing) {
+DataPath::DataPath(const Options& options, const io::ClusterKey& key, io::rdma::Fabric& fabric,
+                   ClientId client, RoutingSource& routing) {
   workers_.resize(io_thread_count(options));
-  for (auto& worker : workers_) worker = std::make_unique<Worker>(options, key, client, routing);
+  for (auto& worker : workers_)
+    worker = std::make_unique<Worker>(options, key, fabric, client, routing);
 }
 
 DataPath::~DataPath() { stop(); }

@@ -8,14 +8,14 @@
 #include "client/chunk_reader.h"
 #include "client/chunk_writer.h"
 #include "client/options.h"
-#include "io/cluster_key.h"
+#include "io/network.h"
 
 namespace spate::client {
 
 class DataPath {
  public:
-  DataPath(const Options& options, const io::ClusterKey& key, ClientId client,
-           RoutingSource& routing);
+  DataPath(const Options& options, const io::ClusterKey& key, io::rdma::Fabric& fabric,
+           ClientId client, RoutingSource& routing);
   ~DataPath();
 
   // The callbacks never run inside these calls.

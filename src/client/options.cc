@@ -38,9 +38,11 @@ Result<std::string> default_data_folder() {
 std::string address_file(const std::string& data_folder) { return data_folder + "/address"; }
 std::string key_file(const std::string& data_folder) { return data_folder + "/key"; }
 
-Result<Options> find_cluster(const std::string& cluster, const std::string& key_file) {
+Result<Options> find_cluster(const std::string& cluster, const std::string& key_file,
+                             const io::TransportWords& transport) {
   std::string addresses = cluster.empty() ? environment("SPATE_CLUSTER") : cluster;
   Options options{.key_file = key_file.empty() ? environment("SPATE_KEY_FILE") : key_file};
+  options.transport = SPATE_TRY(transport.resolve());
   const Result<std::string> folder = default_data_folder();
   const auto is_local = [&](auto file_of) {
     return folder && access(file_of(*folder).c_str(), F_OK) == 0;

@@ -6,6 +6,7 @@
 
 #include "base/result.h"
 #include "base/units.h"
+#include "io/transport.h"
 
 namespace spate::client {
 
@@ -25,6 +26,7 @@ struct Options {
   unsigned io_threads = 0;
   // Whether to share the pages of sealed trees' manifests with this user's other processes.
   bool share_manifests = true;
+  io::TransportOptions transport;
 };
 
 unsigned io_thread_count(const Options& options);
@@ -37,8 +39,9 @@ Result<std::string> default_data_folder();
 std::string address_file(const std::string& data_folder);
 std::string key_file(const std::string& data_folder);
 
-// Options with the addresses and key file filled in. Each comes from its argument; or if that is
-// empty, from SPATE_CLUSTER or SPATE_KEY_FILE; or else from the default data folder.
-Result<Options> find_cluster(const std::string& cluster, const std::string& key_file);
+// Options with the addresses, key file and transport filled in. Each comes from its argument; or if
+// that is empty, from the environment; or else, for the first two, from the default data folder.
+Result<Options> find_cluster(const std::string& cluster, const std::string& key_file,
+                             const io::TransportWords& transport);
 
 }  // namespace spate::client

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "base/log.h"
-#include "io/tcp_network.h"
+#include "io/network.h"
 
 namespace spate::client {
 namespace {

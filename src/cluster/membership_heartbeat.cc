@@ -46,6 +46,14 @@ void take_counters(Node& node, const Counters& counters) {
   for (const auto& counter : counters) node.counters.push_back(*counter);
 }
 
+Result<> check_transport(const wire::TransportReportT& report) {
+  size_t bytes = report.provider.size() + report.problem.size();
+  for (const std::string& device : report.devices) bytes += device.size() + 1;
+  if (bytes <= 4 * max_report_text_bytes) return {};
+  return fail(EINVAL, "a node's RDMA devices cannot take over {} bytes to describe",
+              4 * max_report_text_bytes);
+}
+
 Result<> check_report(const wire::HeartbeatRequestT& request, ClusterId cluster) {
   SPATE_TRY(check_address(request.address));
   if (request.disks.empty() || request.disks.size() > max_disks_per_node) {
@@ -53,6 +61,7 @@ Result<> check_report(const wire::HeartbeatRequestT& request, ClusterId cluster)
                 request.disks.size());
   }
   SPATE_TRY(check_counters(request.counters));
+  if (request.transport) SPATE_TRY(check_transport(*request.transport));
   if (request.rack.size() > max_rack_bytes) {
     return fail(EINVAL, "a rack's name has at most {} bytes", max_rack_bytes);
   }
@@ -308,6 +317,8 @@ void Membership::renew_leases(const wire::HeartbeatRequestT& request, Moment now
 void Membership::take_reports(Node& node, wire::HeartbeatRequestT request, Moment now) {
   node.known = request.known;
   take_counters(node, request.counters);
+  node.transport.reset();
+  if (request.transport) node.transport = std::move(*request.transport);
   for (const auto& record : node.record.disks) state_.disks.at(record->id).present = false;
   for (const auto& report : request.disks) {
     Disk& disk = state_.disks.at(report->id);

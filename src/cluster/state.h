@@ -66,6 +66,7 @@ struct Node {
   TimePoint last_heard;
   RoutingVersion known{};
   std::vector<wire::CounterT> counters;
+  std::optional<wire::TransportReportT> transport;
   // Set if it registered with this manager.
   std::optional<TimePoint> joined;
   std::optional<Rival> rival;

@@ -75,6 +75,7 @@ class Describer {
         report->fault = "missing";
       }
     }
+    if (node.transport) shown.transport = std::make_unique<wire::TransportReportT>(*node.transport);
     for (const wire::CounterT& counter : counters) {
       shown.counters.push_back(std::make_unique<wire::CounterT>(counter));
       totals_[counter.name] += counter.value;
@@ -102,6 +103,10 @@ class Describer {
                                      ? " is down"
                                      : " has not been heard from since the manager started"));
       return;
+    }
+    if (node.transport && node.transport->needs_attention) {
+      status_.notes.push_back(
+          fmt::format("{} cannot use RDMA: {}", node.name(), node.transport->problem));
     }
     for (const auto& record : node.record.disks) judge_disk(node, *record);
     if (chains > 0 && node.known < outlook_.needed_routing) {

@@ -24,12 +24,6 @@ Result<> check_limits(size_t message_bytes, size_t message_limit_bytes, size_t s
   return check_limit(bulk_bytes, max_bulk_bytes, "bytes of data");
 }
 
-size_t total_size(const std::vector<Buffer>& buffers) {
-  size_t total = 0;
-  for (const Buffer& buffer : buffers) total += buffer.size();
-  return total;
-}
-
 // The header and the body, in one piece.
 Buffer frame_front(FrameHeader header, const Buffer& message, const std::vector<Buffer>& segments) {
   header.message_bytes = message.size();
@@ -49,6 +43,12 @@ Buffer frame_front(FrameHeader header, const Buffer& message, const std::vector<
 
 }  // namespace
 
+size_t total_size(const std::vector<Buffer>& buffers) {
+  size_t total = 0;
+  for (const Buffer& buffer : buffers) total += buffer.size();
+  return total;
+}
+
 Result<Frame> request_frame(uint64_t call_id, const Call& call) {
   const size_t room_bytes = total_size(call.landing);
   SPATE_TRY(check_limits(call.message.size(), max_message_bytes, call.landing.size(),
@@ -61,13 +61,13 @@ Result<Frame> request_frame(uint64_t call_id, const Call& call) {
   return Frame{frame_front(header, call.message, {}), call.payload};
 }
 
-Result<Frame> reply_frame(uint64_t call_id, const Reply& reply) {
+Result<Frame> reply_frame(uint64_t call_id, const Reply& reply, FrameKind kind) {
   SPATE_TRY(check_limits(reply.message.size(), max_message_bytes, reply.segments.size(),
                          total_size(reply.segments)));
   Frame frame;
   frame.reserve(1 + reply.segments.size());
-  frame.push_back(
-      frame_front({.kind = FrameKind::reply, .call_id = call_id}, reply.message, reply.segments));
+  frame.push_back(frame_front({.kind = kind, .call_id = call_id}, reply.message, reply.segments));
+  if (kind == FrameKind::placed_reply) return frame;
   frame.insert(frame.end(), reply.segments.begin(), reply.segments.end());
   return frame;
 }
@@ -82,6 +82,13 @@ Frame failure_frame(uint64_t call_id, const Error& error) {
 
 Frame receipt_frame(uint64_t call_id) {
   return {frame_front({.kind = FrameKind::receipt, .call_id = call_id}, {}, {})};
+}
+
+Frame handover_frame() { return {frame_front({.kind = FrameKind::handover}, {}, {})}; }
+
+Frame offer_frame(uint64_t call_id, const wire::MemoryOfferT& offer) {
+  return {
+      frame_front({.kind = FrameKind::memory_offer, .call_id = call_id}, wire::encode(offer), {})};
 }
 
 Result<> check_header(const FrameHeader& header, size_t message_limit_bytes) {

@@ -10,7 +10,20 @@
 
 namespace spate::io {
 
-enum class FrameKind : uint8_t { request = 1, reply = 2, failure = 3, receipt = 4 };
+enum class FrameKind : uint8_t {
+  request = 1,
+  reply = 2,
+  failure = 3,
+  receipt = 4,
+  // The last frame by TCP, on a connection that goes on by RDMA. The next two come only there.
+  handover = 5,
+  // Goes before a request whose bulk the server is to move itself, and says where that lies.
+  memory_offer = 6,
+  // A reply whose segments are in the memory offered, and do not follow.
+  placed_reply = 7,
+};
+
+inline constexpr size_t max_offer_bytes = 128 * kib;
 
 struct FrameHeader {
   static constexpr uint32_t expected_magic = 0x54415053;  // "SPAT"
@@ -42,14 +55,21 @@ struct FrameBody {
 using Frame = std::vector<Buffer>;
 
 // Each fails with EMSGSIZE past the limits in rpc.h.
-Result<Frame> request_frame(uint64_t call_id, const Call& call);
-Result<Frame> reply_frame(uint64_t call_id, const Reply& reply);
+Result<Frame> request_frame(uint64_t call_id, const Call& call);  // Its last piece is the payload.
+Result<Frame> reply_frame(uint64_t call_id, const Reply& reply, FrameKind kind = FrameKind::reply);
 Frame failure_frame(uint64_t call_id, const Error& error);
 // Tells the server that a reply has been read, so that it may use the memory again.
 Frame receipt_frame(uint64_t call_id);
+Frame handover_frame();
+Frame offer_frame(uint64_t call_id, const wire::MemoryOfferT& offer);
+
+size_t total_size(const std::vector<Buffer>& buffers);
 
 Result<> check_header(const FrameHeader& header, size_t message_limit_bytes);
 Result<FrameBody> parse_body(const FrameHeader& header, const Buffer& body);
+inline Error overlong_reply() {
+  return {EPROTO, "malformed reply: it has more data than was asked for"};
+}
 // The error that the message of a failure frame tells of.
 Error parse_failure(const Buffer& message);
 

@@ -60,13 +60,13 @@ Result<> SessionRoll::admit(Lane lane) const {
   return fail(EAGAIN, "the server's limit on open files leaves no room for another connection");
 }
 
-void SessionRoll::add(const std::shared_ptr<TcpSession>& session,
-                      const TcpGreeter::Greeted& greeted) {
+void SessionRoll::add(const std::shared_ptr<ServerSession>& session,
+                      const Greeter::Greeted& greeted) {
   if (entries_.size() == entries_.capacity()) {
     std::erase_if(entries_, [](const Entry& entry) { return entry.session.expired(); });
     entries_.reserve(2 * entries_.size());
   }
-  const Worth by_lane = is_vital(greeted.lane) ? Worth::vital : Worth::ordinary;
+  const Worth by_lane = is_vital(greeted.transcript.lane) ? Worth::vital : Worth::ordinary;
   entries_.push_back({session, greeted.for_heartbeats ? Worth::heartbeats : by_lane});
   ++open_;
 }
@@ -74,11 +74,11 @@ void SessionRoll::add(const std::shared_ptr<TcpSession>& session,
 void SessionRoll::close_idlest(size_t count, TimePoint now) {
   struct Candidate {
     std::pair<Worth, TimePoint> rank;
-    std::shared_ptr<TcpSession> session;
+    std::shared_ptr<ServerSession> session;
   };
   std::vector<Candidate> idle;
   for (const Entry& entry : entries_) {
-    std::shared_ptr<TcpSession> session = entry.session.lock();
+    std::shared_ptr<ServerSession> session = entry.session.lock();
     if (!session || entry.worth == Worth::heartbeats) continue;
     const TimePoint since = session->idle_since();
     if (since <= now - min_idle_time) idle.push_back({{entry.worth, since}, std::move(session)});

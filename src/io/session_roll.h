@@ -7,7 +7,8 @@
 #include <memory>
 #include <vector>
 
-#include "io/tcp_session.h"
+#include "io/greeter.h"
+#include "io/server_session.h"
 
 namespace spate::io {
 
@@ -23,7 +24,7 @@ class SessionRoll {
   // The last of the room is kept for heartbeats, leases and replication. Others get EAGAIN.
   Result<> admit(Lane lane) const;
 
-  void add(const std::shared_ptr<TcpSession>& session, const TcpGreeter::Greeted& greeted);
+  void add(const std::shared_ptr<ServerSession>& session, const Greeter::Greeted& greeted);
   // Thread-safe.
   void note_ended() { --open_; }
 
@@ -32,7 +33,7 @@ class SessionRoll {
   enum class Worth { ordinary, vital, heartbeats };
 
   struct Entry {
-    std::weak_ptr<TcpSession> session;
+    std::weak_ptr<ServerSession> session;
     Worth worth;
   };
 

@@ -106,7 +106,8 @@ Cache::Cache(client::Client& client, std::string name, Duration timeout)
     : session_(client.context().session),
       name_(std::move(name)),
       timeout_(timeout),
-      couriers_(client.context().options, client.context().key, session_) {}
+      couriers_(client.context().options, client.context().key, client.context().fabric, session_) {
+}
 
 // The last counts are not worth a long wait for a silent node.
 Cache::~Cache() {

@@ -2,16 +2,14 @@
 
 #include <cerrno>
 
-#include "io/tcp_network.h"
-
 namespace spate::kvcache {
 
 Couriers::Couriers(const client::Options& options, const io::ClusterKey& key,
-                   client::RoutingSource& routing)
+                   io::rdma::Fabric& fabric, client::RoutingSource& routing)
     : routing_(routing), couriers_(client::io_thread_count(options)) {
   for (auto& courier : couriers_) {
     courier = std::make_unique<Courier>();
-    courier->network = io::make_tcp_network(courier->loop, key);
+    courier->network = io::make_network(courier->loop, key, fabric);
   }
 }
 

@@ -10,15 +10,13 @@
 
 #include "client/options.h"
 #include "client/routing_source.h"
-#include "io/cluster_key.h"
-#include "io/event_loop.h"
-#include "io/rpc.h"
+#include "io/network.h"
 
 namespace spate::kvcache {
 
 class Couriers {
  public:
-  Couriers(const client::Options& options, const io::ClusterKey& key,
+  Couriers(const client::Options& options, const io::ClusterKey& key, io::rdma::Fabric& fabric,
            client::RoutingSource& routing);
   ~Couriers();
 

@@ -3,7 +3,7 @@
 #include <cerrno>
 
 #include "base/log.h"
-#include "io/tcp_network.h"
+#include "io/network.h"
 
 namespace spate::server {
 namespace {

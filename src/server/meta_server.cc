@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "base/files.h"
-#include "io/tcp_server.h"
+#include "io/server.h"
 #include "kv/engines/store_url.h"
 #include "kv/restore.h"
 #include "meta/file_system.h"
@@ -65,7 +65,7 @@ struct MetaServer::Parts {
   io::EventLoop manager_loop{"spate-manager"};
   size_t connections = 0;
   io::Address address;
-  std::unique_ptr<io::TcpServer> listener;
+  std::unique_ptr<io::Server> listener;
   std::unique_ptr<kv::Engine> store;
   std::unique_ptr<ManagerHost> manager;
   std::unique_ptr<CopyService> copies;
@@ -108,7 +108,7 @@ Result<std::unique_ptr<MetaServer>> MetaServer::start(const MetaOptions& options
   SPATE_TRY(meta::check_format(*parts.store));
   const io::ClusterKey key =
       SPATE_TRY(load_key(options.key_file, SPATE_TRY(kv::is_empty(*parts.store))));
-  parts.listener = SPATE_TRY(io::TcpServer::listen(
+  parts.listener = SPATE_TRY(io::Server::listen(
       parts.control_loop, key, {.listen = options.listen, .heartbeat_loop = &parts.manager_loop}));
   parts.address = SPATE_TRY(advertised(parts.listener->address(), options.advertise_host));
 

@@ -9,11 +9,12 @@
 #include "base/thread_pool.h"
 #include "chain/node_agent.h"
 #include "chain/node_service.h"
-#include "io/tcp_network.h"
-#include "io/tcp_server.h"
+#include "io/network.h"
+#include "io/server.h"
 #include "kvcache/node/requests.h"
 #include "server/local_cache.h"
 #include "server/local_disk.h"
+#include "server/node_transport.h"
 #include "server/routing_file.h"
 
 namespace spate::server {
@@ -26,13 +27,13 @@ constexpr Duration stuck_thread_timeout = 10s;
 // One disk and the thread that owns it.
 class DiskThread {
  public:
-  Result<> open(const io::ClusterKey& key, const std::string& folder,
-                const StorageOptions& options) {
+  Result<> open(const io::ClusterKey& key, const std::string& folder, const StorageOptions& options,
+                NodeTransport& transport) {
     path_ = std::filesystem::absolute(folder).lexically_normal();
     disk_ = SPATE_TRY(LocalDisk::open(
         loop_, {folder, options.capacity_bytes, options.use_io_uring, &cache_->service()}));
     routing_file_ = std::make_unique<RoutingFile>(path_);
-    network_ = io::make_tcp_network(loop_, key);
+    network_ = transport.make_network(loop_, key);
     return loop_.run([&]() -> Result<> {
       service_ = std::make_unique<chain::DiskService>(disk_->id(), disk_->store(), loop_, *network_,
                                                       SPATE_TRY(disk_->store().pending_keys()),
@@ -159,10 +160,11 @@ struct StorageServer::Parts {
   Result<> open_disks(const io::ClusterKey& key);
 
   StorageOptions options;
+  NodeTransport transport;
   io::EventLoop control_loop{"spate-control"};
   std::vector<std::unique_ptr<DiskThread>> disks;
   std::unique_ptr<io::Network> network;
-  std::unique_ptr<io::TcpServer> listener;
+  std::unique_ptr<io::Server> listener;
   std::optional<chain::NodeService> service;
   std::optional<kvcache::Requests> cache_requests;
   std::optional<chain::NodeAgent> agent;
@@ -174,7 +176,7 @@ Result<> StorageServer::Parts::open_disks(const io::ClusterKey& key) {
   std::unordered_map<DiskId, kvcache::Requests::Disk> caches;
   for (const std::string& folder : options.disks) {
     DiskThread& disk = *disks.emplace_back(std::make_unique<DiskThread>());
-    const Result<> opened = disk.open(key, folder, options);
+    const Result<> opened = disk.open(key, folder, options, transport);
     if (!opened) {
       // A dead device must not take the node's other disks with it.
       if (opened.error().code != EIO && opened.error().code != EROFS) return opened;
@@ -209,10 +211,11 @@ Result<std::unique_ptr<StorageServer>> StorageServer::start(StorageOptions optio
   Parts& parts = *owned;
   parts.options = std::move(options);
   parts.listener =
-      SPATE_TRY(io::TcpServer::listen(parts.control_loop, key, {.listen = parts.options.listen}));
+      SPATE_TRY(io::Server::listen(parts.control_loop, key, {.listen = parts.options.listen}));
   io::Address address = parts.listener->address();
   if (!parts.options.advertise_host.empty()) address.host = parts.options.advertise_host;
   SPATE_TRY(io::parse_address(address.text()));
+  SPATE_TRY(parts.transport.start(parts.options.transport, *parts.listener));
   SPATE_TRY(parts.open_disks(key));
 
   // Connections are served by the disks' own threads, so that with one disk nothing changes thread.
@@ -237,12 +240,14 @@ Result<std::unique_ptr<StorageServer>> StorageServer::start(StorageOptions optio
     if (routing && routing->version() > remembered->version()) remembered = std::move(routing);
   }
   parts.agent.emplace(parts.control_loop, *parts.network,
-                      chain::NodeAgent::Options{.meta_addresses = parts.options.meta_addresses,
-                                                .address = address.text(),
-                                                .pid = static_cast<uint32_t>(getpid()),
-                                                .rack = parts.options.rack,
-                                                .on_refused = std::move(on_refused),
-                                                .remembered = std::move(remembered)},
+                      chain::NodeAgent::Options{
+                          .meta_addresses = parts.options.meta_addresses,
+                          .address = address.text(),
+                          .pid = static_cast<uint32_t>(getpid()),
+                          .rack = parts.options.rack,
+                          .on_refused = std::move(on_refused),
+                          .remembered = std::move(remembered),
+                          .transport = std::bind_front(&NodeTransport::status, &parts.transport)},
                       std::move(disks));
   return std::unique_ptr<StorageServer>(new StorageServer(std::move(owned)));
 }

@@ -9,6 +9,7 @@
 #include "base/result.h"
 #include "chain/disk_status.h"
 #include "io/address.h"
+#include "io/transport.h"
 
 namespace spate::server {
 
@@ -27,6 +28,9 @@ struct StorageOptions {
   uint64_t cache_memory_bytes = 256 * mib;
   bool use_io_uring = true;
   std::string rack;
+  // With `rdma` the node does not start without it. It still serves by TCP whoever asks for that,
+  // and replicates by TCP where it must: no preference is worth a missing copy.
+  io::TransportOptions transport;
   chain::DiskOptions background;
 };
 

@@ -18,6 +18,8 @@ SPATE = BUILD / "spate"
 KIB = 1 << 10
 MIB = 1 << 20
 SYS_PIDFD_OPEN = 434
+# The one-sided code, with libfabric's tcp provider in place of a device.
+SOFTWARE_RDMA = {"SPATE_TRANSPORT": "rdma", "SPATE_RDMA_PROVIDER": "tcp"}
 
 
 def wait_until(condition, timeout_s=60):
@@ -158,6 +160,9 @@ class Cluster:
 
     def counters(self, name):
         return [node["counters"][name] for node in self.nodes()]
+
+    def total(self, name):
+        return self.status()["counters"][name]
 
     def used_bytes(self):
         """Of each storage node that is up."""

@@ -1,181 +1,43 @@
-#include <arpa/inet.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <condition_variable>
-#include <cstring>
-#include <deque>
-
-#include "base/checksum.h"
-#include "base/files.h"
-#include "io/frame.h"
-#include "io/handshake.h"
-#include "io/tcp_network.h"
-#include "io/tcp_server.h"
-#include "support/results.h"
-#include "support/scratch_folder.h"
+// The contract of Network and Server, on each transport.
+#include "transport_fixture.h"
 
 namespace spate::io {
 namespace {
 
-using testing::fails_with;
-using testing::must;
-using wire::Method;
-
-const ClusterKey key("the key of the test cluster");
-
-// The server echoes a `write`, splitting the payload in two; fails a `cut`; and holds anything else
-// until the test answers it.
-class Transport : public ::testing::Test {
+class Transport : public TransportFixture, public ::testing::WithParamInterface<TransportMode> {
  protected:
-  void SetUp() override { listen({}); }
-  void TearDown() override {
-    client_loop.stop();
-    stop_server();
+  void SetUp() override { start_both(GetParam()); }
+
+  static bool is_served(RawPeer& raw) {
+    return raw.send(must(request_frame(1, {Method::cut}))) && fails_with(raw.receive(), ENOSPC);
   }
 
-  void listen(TcpServer::Options options, uint16_t port = 0) {
-    stop_server();
-    options.listen = {"127.0.0.1", port};
-    server_loop = std::make_unique<EventLoop>("server");
-    server = must(TcpServer::listen(*server_loop, key, options));
-    server->serve([this](Lane) -> EventLoop& { return *server_loop; },
-                  std::bind_front(&Transport::handle, this));
+  // In one piece, so that the rest are waiting by the time that the first is held.
+  static void send_mebibyte_reads(RawPeer& raw, uint64_t count) {
+    const Call read{.method = Method::read, .landing = {Buffer::allocate(mib)}};
+    std::string frames;
+    for (uint64_t id = 1; id <= count; ++id) frames += must(request_frame(id, read)).front().view();
+    raw.send({Buffer::copy_of(frames)});
   }
 
-  void stop_server() {
-    if (server_loop) server_loop->stop();
-    held.clear();
-    peers.clear();
-    server.reset();
-    server_loop.reset();
-  }
-
-  void handle(Request request, Callback<Reply> done) {
-    const Buffer& data = request.payload;
-    if (request.method == Method::cut) return done(fail(ENOSPC, "the disk is full"));
-    if (request.method == Method::write) {
-      const size_t half = data.size() / 2;
-      return done(
-          Reply{request.message, {data.slice(0, half), data.slice(half, data.size() - half)}});
+  std::deque<RawPeer> keep_connections_busy(size_t count) {
+    std::deque<RawPeer> busy;
+    while (busy.size() < count) {
+      send_mebibyte_reads(busy.emplace_back(connect_authenticated()), 1);
+      await_held(busy.size());
     }
-    const std::lock_guard lock(mutex);
-    held.push_back(std::move(done));
-    peers.push_back(request.peer);
-    most_held = std::max(most_held, held.size());
-    arrived.notify_all();
+    return busy;
   }
-
-  void await_held(size_t count) {
-    std::unique_lock lock(mutex);
-    ASSERT_TRUE(arrived.wait_for(lock, 30s, [&] { return held.size() >= count; }));
-  }
-
-  void answer_held(Reply reply = {}) {
-    await_held(1);
-    std::unique_lock lock(mutex);
-    Callback<Reply> done = std::move(held.front());
-    held.pop_front();
-    lock.unlock();
-    done(std::move(reply));
-  }
-
-  std::future<Result<Reply>> start(Call call, Lane lane = Lane::write, std::string address = {}) {
-    if (call.timeout == 0s) call.timeout = 30s;
-    if (address.empty()) address = server->address().text();
-    auto promise = std::make_shared<std::promise<Result<Reply>>>();
-    client_loop.post([=, this] {
-      network->call(address, lane, call,
-                    [promise](Result<Reply> reply) { promise->set_value(reply); });
-    });
-    return promise->get_future();
-  }
-
-  static Call echo(const std::string& bytes) {
-    return {
-        .method = Method::write,
-        .message = Buffer::copy_of("note"),
-        .payload = Buffer::copy_of(bytes),
-        .landing = {Buffer::allocate(bytes.size() / 2), Buffer::allocate(bytes.size() / 2 + 1)}};
-  }
-
-  static std::string echoed(std::future<Result<Reply>> future) {
-    const Reply reply = must(future.get());
-    return std::string(reply.segments.at(0).view()) + std::string(reply.segments.at(1).view());
-  }
-
-  FileDescriptor connect_raw() const {
-    FileDescriptor raw(socket(AF_INET, SOCK_STREAM, 0));
-    const sockaddr_in address{AF_INET, htons(server->address().port), {htonl(INADDR_LOOPBACK)}};
-    EXPECT_EQ(connect(raw.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
-    return raw;
-  }
-
-  static void send_raw(const FileDescriptor& raw, const Frame& frame) {
-    for (const Buffer& piece : frame) must(write_fully(raw.get(), piece.view(), "socket"));
-  }
-
-  static Result<Buffer> receive_raw(const FileDescriptor& raw) {
-    FrameHeader header;
-    if (recv(raw.get(), &header, sizeof header, MSG_WAITALL) <= 0) return fail(ENOTCONN, "closed");
-    Buffer body = Buffer::allocate(header.body_bytes());
-    recv(raw.get(), body.data(), body.size(), MSG_WAITALL);
-    if (header.kind == FrameKind::failure) return fail(parse_failure(body));
-    return body;
-  }
-
-  Result<FileDescriptor> greet(Lane lane, bool for_heartbeats = false) const {
-    FileDescriptor raw = connect_raw();
-    wire::HelloT hello;
-    hello.lane = lane;
-    hello.heartbeats = for_heartbeats;
-    hello.nonce = make_nonce();
-    send_raw(raw, must(request_frame(0, {Method::hello, wire::encode(hello)})));
-    const auto challenge = must(wire::decode<wire::ChallengeT>(must(receive_raw(raw)).span()));
-    wire::ProofT proof;
-    proof.mac = key.sign(Transcript{hello.lane, hello.nonce, challenge.nonce}.signed_by("client"));
-    send_raw(raw, must(request_frame(0, {Method::prove, wire::encode(proof)})));
-    SPATE_TRY(receive_raw(raw));
-    return raw;
-  }
-
-  FileDescriptor connect_authenticated() const { return must(greet(Lane::write)); }
-
-  static bool is_served(const FileDescriptor& raw) {
-    const Buffer front = must(request_frame(1, {Method::cut})).front();
-    return send(raw.get(), front.data(), front.size(), MSG_NOSIGNAL) > 0 &&
-           fails_with(receive_raw(raw), ENOSPC);
-  }
-
-  static void send_mebibyte_read(const FileDescriptor& raw, uint64_t id) {
-    send_raw(raw,
-             must(request_frame(id, {.method = Method::read, .landing = {Buffer::allocate(mib)}})));
-  }
-
-  static Frame header_only(FrameHeader header) {
-    header.kind = FrameKind::request;
-    header.call_id = 1;
-    header.header_checksum = crc32c(std::as_bytes(std::span(&header, 1)).first(sizeof header - 4));
-    return {Buffer::copy_of({reinterpret_cast<const char*>(&header), sizeof header})};
-  }
-
-  std::unique_ptr<EventLoop> server_loop;
-  std::unique_ptr<TcpServer> server;
-  EventLoop client_loop{"client"};
-  std::unique_ptr<Network> network = make_tcp_network(client_loop, key);
-  std::mutex mutex;
-  std::condition_variable arrived;
-  std::deque<Callback<Reply>> held;
-  std::vector<std::shared_ptr<const Peer>> peers;  // Of each request ever held.
-  size_t most_held = 0;
 };
 
-TEST_F(Transport, PipelinedCallsOfEverySizeLandInTheCallersBuffers) {
-  Random random(1);
+INSTANTIATE_TEST_SUITE_P(Each, Transport,
+                         ::testing::Values(TransportMode::tcp, TransportMode::rdma),
+                         [](const auto& info) { return to_words({info.param}).mode; });
+
+TEST_P(Transport, PipelinedCallsOfEverySizeLandInTheCallersBuffers) {
   std::vector<std::pair<std::string, std::future<Result<Reply>>>> calls;
   for (size_t size = 0; size < max_bulk_bytes; size = size * 5 / 4 + 1) {
-    std::string bytes(size, '\0');
-    for (size_t i = 0; i < size; i += 1 + size / 999) bytes[i] = static_cast<char>(random.next());
+    const std::string bytes = noise(size, size);
     calls.emplace_back(bytes, start(echo(bytes)));
   }
   for (auto& [bytes, future] : calls) EXPECT_TRUE(echoed(std::move(future)) == bytes);
@@ -184,27 +46,27 @@ TEST_F(Transport, PipelinedCallsOfEverySizeLandInTheCallersBuffers) {
   EXPECT_EQ(must(start(call).get()).segments[1].data(), call.landing[1].data());
 }
 
-TEST_F(Transport, ASlowCallDoesNotHoldUpLaterOnes) {
+TEST_P(Transport, ASlowCallDoesNotHoldUpLaterOnes) {
   auto slow = start({Method::read});
   EXPECT_EQ(echoed(start(echo("quick"))), "quick");
   answer_held({Buffer::copy_of("at last")});
   EXPECT_EQ(must(slow.get()).message.view(), "at last");
 }
 
-TEST_F(Transport, TheServersErrorReachesTheCaller) {
+TEST_P(Transport, TheServersErrorReachesTheCaller) {
   EXPECT_TRUE(fails_with(start({Method::cut}).get(), ENOSPC, "the disk is full"));
 }
 
-TEST_F(Transport, AWrongKeyIsNamedAndNothingReachesTheHandler) {
-  network = make_tcp_network(client_loop, ClusterKey("some other cluster's key"));
+TEST_P(Transport, AWrongKeyIsNamedAndNothingReachesTheHandler) {
+  network = make_network(client_loop, ClusterKey("some other cluster's key"), *fabric);
   EXPECT_TRUE(fails_with(start({Method::read}).get(), EKEYREJECTED, "wrong cluster key"));
-  const FileDescriptor raw = connect_raw();
-  send_raw(raw, must(request_frame(1, {Method::read})));
-  EXPECT_TRUE(fails_with(receive_raw(raw), EKEYREJECTED, "must authenticate"));
+  RawPeer raw = connect_raw();
+  raw.send(must(request_frame(1, {Method::read})));
+  EXPECT_TRUE(fails_with(raw.receive(), EKEYREJECTED, "must authenticate"));
   EXPECT_EQ(most_held, 0);
 }
 
-TEST_F(Transport, AnUnreachableServerIsNamedAndFoundAgainWhenItReturns) {
+TEST_P(Transport, AnUnreachableServerIsNamedAndFoundAgainWhenItReturns) {
   const Address address = server->address();
   auto cut_off = start({Method::read});
   await_held(1);
@@ -216,33 +78,87 @@ TEST_F(Transport, AnUnreachableServerIsNamedAndFoundAgainWhenItReturns) {
   EXPECT_EQ(echoed(start(echo("back"))), "back");
 }
 
-TEST_F(Transport, ABusyPortIsNamed) {
-  EXPECT_TRUE(fails_with(TcpServer::listen(client_loop, key, {server->address()}), EADDRINUSE,
+TEST_P(Transport, ABusyPortIsNamed) {
+  EXPECT_TRUE(fails_with(Server::listen(client_loop, key, {server->address()}), EADDRINUSE,
                          server->address().text()));
 }
 
-TEST_F(Transport, AReplyAfterTheTimeoutDoesNotTouchTheCallersBuffer) {
-  const Buffer landing = Buffer::copy_of("untouched");
-  auto late = start({.method = Method::read, .landing = {landing}, .timeout = 300ms});
-  EXPECT_EQ(echoed(start(echo("alive"))), "alive");
-  EXPECT_TRUE(fails_with(late.get(), ETIMEDOUT, "no answer"));
-  answer_held({{}, {Buffer::copy_of("scribbled")}});
-  EXPECT_EQ(echoed(start(echo("after it"))), "after it");
-  EXPECT_EQ(landing.view(), "untouched");
+TEST_P(Transport, AReplyAfterTheTimeoutTouchesNeitherItsBufferNorThatOfALaterCall) {
+  for (const size_t size : {size_t{9}, mib}) {
+    EXPECT_EQ(echoed(start(echo("connected"))), "connected");
+    const Buffer landing = Buffer::copy_of(noise(size, 1));
+    auto late = start({.method = Method::read, .landing = {landing}, .timeout = 1s});
+    EXPECT_EQ(echoed(start(echo("alive"))), "alive");
+    EXPECT_TRUE(fails_with(late.get(), ETIMEDOUT, "no answer"));
+    auto later = start({.method = Method::read, .landing = {Buffer::allocate(size)}});
+    await_held(2);
+    server_loop->post([&] {
+      std::swap(held.front(), held.back());
+      answer_held({{}, {Buffer::copy_of(noise(size, 2))}});
+      answer_held({{}, {Buffer::copy_of(noise(size, 3))}});
+    });
+    EXPECT_TRUE(must(later.get()).segments.at(0).view() == noise(size, 2));
+    EXPECT_TRUE(echoed(start(echo(noise(size, 4)))) == noise(size, 4));
+    EXPECT_TRUE(landing.view() == noise(size, 1));
+  }
 }
 
-TEST_F(Transport, AReplyLargerThanItsLandingIsRefused) {
-  auto call = start({.method = Method::read, .landing = {Buffer::allocate(4)}});
-  answer_held({{}, {Buffer::copy_of("too long")}});
-  EXPECT_TRUE(fails_with(call.get(), EPROTO, "more data than was asked for"));
+TEST_P(Transport, ShortSegmentsFillTheStartsOfTheirBuffersAlone) {
+  Call call{.method = Method::read};
+  Reply reply;
+  for (size_t i = 0; i < max_segments; ++i) {
+    call.landing.push_back(Buffer::copy_of(std::string(5000, '.')));
+    if (i < 1000) reply.segments.push_back(Buffer::copy_of(noise(i % 3 * 2500, i)));
+  }
+  auto answered = start(call);
+  answer_held(reply);
+  EXPECT_EQ(must(answered.get()).segments.size(), 1000);
+  for (size_t i = 0; i < max_segments; ++i) {
+    std::string expected = i < 1000 ? noise(i % 3 * 2500, i) : "";
+    expected.resize(5000, '.');
+    ASSERT_TRUE(call.landing[i].view() == expected) << i;
+  }
 }
 
-TEST_F(Transport, AnOversizedCallIsRefusedBeforeItIsSent) {
+TEST_P(Transport, ALargeMessageArrivesWhole) {
+  const Call call{
+      .method = Method::write, .message = Buffer::copy_of(noise(4 * mib)), .landing = {{}, {}}};
+  EXPECT_TRUE(must(start(call).get()).message.view() == call.message.view());
+}
+
+TEST_P(Transport, RequestsReachTheHandlerInOrder) {
+  auto large = start({.method = Method::read, .payload = Buffer::copy_of(noise(8 * mib))});
+  auto small = start({Method::read});
+  answer_held({Buffer::copy_of("first")});
+  answer_held({Buffer::copy_of("second")});
+  EXPECT_EQ(must(large.get()).message.view(), "first");
+  EXPECT_EQ(must(small.get()).message.view(), "second");
+}
+
+TEST_P(Transport, DisconnectingFailsTheCallsAndTellsTheServer) {
+  auto call = start({Method::read});
+  await_held(1);
+  client_loop.post([this] { network->disconnect(server->address().text()); });
+  EXPECT_TRUE(fails_with(call.get(), ENOTCONN));
+  EXPECT_TRUE(comes_true([this] { return peers.front()->is_gone.load(); }));
+  EXPECT_EQ(echoed(start(echo("anew"))), "anew");
+}
+
+TEST_P(Transport, AReplyLargerThanItsLandingIsRefused) {
+  for (const size_t size : {size_t{4}, 64 * kib}) {
+    auto call = start(
+        {.method = Method::read, .landing = {Buffer::allocate(size), Buffer::allocate(size)}});
+    answer_held({{}, {Buffer::copy_of(noise(size + 1))}});
+    EXPECT_TRUE(fails_with(call.get(), EPROTO, "more data than was asked for"));
+  }
+}
+
+TEST_P(Transport, AnOversizedCallIsRefusedBeforeItIsSent) {
   const Call call{.method = Method::write, .payload = Buffer::allocate(max_bulk_bytes + 1)};
   EXPECT_TRUE(fails_with(start(call).get(), EMSGSIZE, "limit"));
 }
 
-TEST_F(Transport, MalformedAndOversizedFramesAreNamedAndTheServerGoesOn) {
+TEST_P(Transport, MalformedAndOversizedFramesAreNamedAndTheServerGoesOn) {
   Frame damaged = must(request_frame(1, {Method::read, Buffer::copy_of("message")}));
   damaged[0].data()[sizeof(FrameHeader)] ^= std::byte{1};
   const std::vector<std::tuple<Frame, int, std::string>> cases{
@@ -254,17 +170,17 @@ TEST_F(Transport, MalformedAndOversizedFramesAreNamedAndTheServerGoesOn) {
       {header_only({.segment_count = 1}), EPROTO, "not a request"},
       {damaged, EBADMSG, "checksum"}};
   for (const auto& [frame, code, words] : cases) {
-    const FileDescriptor raw = connect_authenticated();
-    send_raw(raw, frame);
-    EXPECT_TRUE(fails_with(receive_raw(raw), code, words));
+    RawPeer raw = connect_authenticated();
+    raw.send(frame);
+    EXPECT_TRUE(fails_with(raw.receive(), code, words));
   }
-  const FileDescriptor stranger = connect_raw();
-  send_raw(stranger, header_only({.method = Method::hello, .message_bytes = mib}));
-  EXPECT_TRUE(fails_with(receive_raw(stranger), EMSGSIZE));
+  RawPeer stranger = connect_raw();
+  stranger.send(header_only({.method = Method::hello, .message_bytes = mib}));
+  EXPECT_TRUE(fails_with(stranger.receive(), EMSGSIZE));
   EXPECT_EQ(echoed(start(echo("unharmed"))), "unharmed");
 }
 
-TEST_F(Transport, AFullLaneSlowsItsCallersAndNoOthers) {
+TEST_P(Transport, AFullLaneSlowsItsCallersAndNoOthers) {
   listen({.lane_bytes = 5 * mib + 512 * kib});
   std::vector<std::future<Result<Reply>>> calls(20);
   for (auto& call : calls) call = start({.method = Method::read, .payload = Buffer::allocate(mib)});
@@ -275,44 +191,45 @@ TEST_F(Transport, AFullLaneSlowsItsCallersAndNoOthers) {
   EXPECT_EQ(most_held, 3);
 }
 
-TEST_F(Transport, GreedyPeersWhoseCallsAreStuckLeaveRoomForAQuietOne) {
+TEST_P(Transport, GreedyPeersWhoseCallsAreStuckLeaveRoomForAQuietOne) {
   listen({.lane_bytes = 16 * mib});
-  std::vector<FileDescriptor> greedy(3);
+  std::deque<RawPeer> greedy;
   size_t expected = 0;
   // Each gets half of what it finds free.
-  for (size_t i = 0; i < greedy.size(); ++i) {
-    greedy[i] = connect_authenticated();
-    for (uint64_t id = 1; id <= 50; ++id) send_mebibyte_read(greedy[i], id);
+  for (size_t i = 0; i < 3; ++i) {
+    greedy.push_back(connect_authenticated());
+    send_mebibyte_reads(greedy[i], 50);
     await_held(expected += size_t{8} >> i);
   }
   EXPECT_EQ(echoed(start(echo("quiet"))), "quiet");
   EXPECT_EQ(most_held, 14);
 }
 
-TEST_F(Transport, TheWaitingRequestsOfAPeerThatLeftAreNotServed) {
+TEST_P(Transport, TheWaitingRequestsOfAPeerThatLeftAreNotServed) {
   listen({.lane_bytes = mib});
-  const FileDescriptor leaving = connect_authenticated();
-  // In one piece, so that the second is waiting by the time that the first is held.
-  const Buffer request =
-      must(request_frame(1, {.method = Method::read, .landing = {Buffer::allocate(mib)}})).front();
-  send_raw(leaving, {Buffer::copy_of(std::string(request.view()) + std::string(request.view()))});
+  RawPeer leaving = connect_authenticated();
+  send_mebibyte_reads(leaving, 2);
   await_held(1);
-  ASSERT_EQ(shutdown(leaving.get(), SHUT_WR), 0);
+  ASSERT_EQ(shutdown(leaving.socket(), SHUT_WR), 0);
+  // That ends an RDMA connection in both directions.
+  if (GetParam() == TransportMode::rdma) {
+    EXPECT_TRUE(comes_true([this] { return peers.front()->is_gone.load(); }));
+  }
   answer_held();
-  must(receive_raw(leaving));
-  EXPECT_TRUE(fails_with(receive_raw(leaving), ENOTCONN));
+  if (GetParam() == TransportMode::tcp) must(leaving.receive());
+  EXPECT_TRUE(fails_with(leaving.receive(), ENOTCONN));
   EXPECT_EQ(echoed(start(echo("room"))), "room");
   ASSERT_EQ(peers.size(), 1);
   EXPECT_TRUE(peers.front()->is_gone);
 }
 
-TEST_F(Transport, ShortOfDescriptorsItClosesIdleConnectionsButNotThoseOfHeartbeats) {
+TEST_P(Transport, ShortOfDescriptorsItClosesIdleConnectionsButNotThoseOfHeartbeats) {
   listen({.max_connections = 16});
-  const FileDescriptor node = must(greet(Lane::control, /*for_heartbeats=*/true));
+  RawPeer node = connect_authenticated(Lane::control, /*for_heartbeats=*/true);
   auto busy = start({Method::read});
   await_held(1);
-  std::vector<FileDescriptor> clients(40);
-  for (FileDescriptor& client : clients) client = must(greet(Lane::control));
+  std::deque<RawPeer> clients;
+  while (clients.size() < 40) clients.push_back(connect_authenticated(Lane::control));
   EXPECT_LE(std::ranges::count_if(clients, is_served), 14);
   EXPECT_FALSE(is_served(clients.front()));
   EXPECT_TRUE(is_served(node));
@@ -320,30 +237,20 @@ TEST_F(Transport, ShortOfDescriptorsItClosesIdleConnectionsButNotThoseOfHeartbea
   must(busy.get());
 }
 
-TEST_F(Transport, WithEveryConnectionBusyAClientGetsInOnlyOnTheControlLane) {
+TEST_P(Transport, WithEveryConnectionBusyAClientGetsInOnlyOnTheControlLane) {
   listen({.max_connections = 16});
-  std::vector<FileDescriptor> busy(15);
-  for (size_t i = 0; i < busy.size(); ++i) {
-    busy[i] = connect_authenticated();
-    send_mebibyte_read(busy[i], 1);
-    await_held(i + 1);
-  }
+  const std::deque<RawPeer> busy = keep_connections_busy(15);
   EXPECT_TRUE(fails_with(start(echo("x")).get(), EAGAIN, "limit on open files"));
   EXPECT_EQ(echoed(start(echo("lease"), Lane::control)), "lease");
 }
 
-TEST_F(Transport, ClientsThatTakeEveryConnectionDoNotKeepReplicationOut) {
+TEST_P(Transport, ClientsThatTakeEveryConnectionDoNotKeepReplicationOut) {
   listen({.max_connections = 16});
-  std::vector<FileDescriptor> busy(15);
-  for (size_t i = 0; i < busy.size(); ++i) {
-    busy[i] = connect_authenticated();
-    send_mebibyte_read(busy[i], 1);
-    await_held(i + 1);
-  }
+  const std::deque<RawPeer> busy = keep_connections_busy(15);
   EXPECT_EQ(echoed(start(echo("update"), Lane::forward_2)), "update");
 }
 
-TEST_F(Transport, HeartbeatsAreServedWhileTheOtherLoopsAreStuck) {
+TEST_P(Transport, HeartbeatsAreServedWhileTheOtherLoopsAreStuck) {
   EventLoop heartbeat_loop("heartbeats");
   listen({.heartbeat_loop = &heartbeat_loop});
   auto first = start({Method::heartbeat}, Lane::control);
@@ -357,35 +264,14 @@ TEST_F(Transport, HeartbeatsAreServedWhileTheOtherLoopsAreStuck) {
   stop_server();
 }
 
-TEST_F(Transport, APeerThatStallsIsDroppedAndItsMemoryFreed) {
+TEST_P(Transport, APeerThatStallsIsDroppedAndItsMemoryFreed) {
   listen({.lane_bytes = mib, .stall_timeout = 500ms});
-  const FileDescriptor silent = connect_raw();
-  const FileDescriptor stalled = connect_authenticated();
-  send_raw(stalled, header_only({.method = Method::write, .payload_bytes = mib}));
-  EXPECT_TRUE(fails_with(receive_raw(stalled), ENOTCONN));
-  EXPECT_TRUE(fails_with(receive_raw(silent), ENOTCONN));
+  RawPeer silent = connect_raw();
+  RawPeer stalled = connect_authenticated();
+  stalled.send(header_only({.method = Method::write, .payload_bytes = mib}));
+  EXPECT_TRUE(fails_with(stalled.receive(), ENOTCONN));
+  EXPECT_TRUE(fails_with(silent.receive(), ENOTCONN));
   EXPECT_EQ(echoed(start(echo("room"))), "room");
-}
-
-TEST(Addresses, AreReadAsPeopleTypeThem) {
-  EXPECT_EQ(must(parse_address_list(" a.example:1, [::1]:65535,\n")),
-            (std::vector<std::string>{"a.example:1", "[::1]:65535"}));
-  for (const char* bad : {"", "host", "host:", ":1", "host:65536", "host:-1", "::1", "a b:1"}) {
-    EXPECT_TRUE(fails_with(parse_address_list(bad), EINVAL, "address") ||
-                fails_with(parse_address_list(bad), EINVAL, "port"))
-        << bad;
-  }
-}
-
-TEST(ClusterKeys, AreTheSameWhateverWhiteSpaceAnEditorAdds) {
-  const testing::ScratchFolder folder;
-  const ClusterKey made = must(ClusterKey::load_or_create(folder / "key"));
-  const std::string text = must(read_small_file(folder / "key", kib));
-  must(replace_file(folder / "copy", " " + text + "\r\n"));
-  EXPECT_TRUE(must(ClusterKey::load(folder / "copy")).verify("text", made.sign("text")));
-  EXPECT_FALSE(must(ClusterKey::load_or_create(folder / "new")).verify("text", made.sign("text")));
-  must(replace_file(folder / "short", "secret"));
-  EXPECT_TRUE(fails_with(ClusterKey::load(folder / "short"), EINVAL, "shorter than 16"));
 }
 
 }  // namespace

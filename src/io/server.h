@@ -1,4 +1,4 @@
-// The serving side of the TCP transport. It authenticates each connection, and stops reading from
+// The serving side of the transports. It authenticates each connection, and stops reading from
 // one whose requests hold their share of the lane's memory.
 #pragma once
 
@@ -10,10 +10,16 @@
 #include "io/cluster_key.h"
 #include "io/event_loop.h"
 #include "io/rpc.h"
+#include "io/traffic.h"
+#include "wire/cluster_generated.h"
 
 namespace spate::io {
 
-class TcpServer {
+namespace rdma {
+class Fabric;
+}
+
+class Server {
  public:
   struct Options {
     // Port 0 picks a free one.
@@ -27,23 +33,33 @@ class TcpServer {
     size_t max_connections = 0;
     // If given, serves the connections that carry storage nodes' heartbeats.
     EventLoop* heartbeat_loop = nullptr;
+    // Each takes 160 KiB of locked memory. Past this many, callers are left with TCP.
+    size_t max_rdma_connections = 16384;
   };
 
   // Chooses the loop that serves a new connection. Called on the loop that accepts.
   using LoopChooser = std::function<EventLoop&(Lane)>;
 
   // Binds the address, so that a busy port is reported before anything else starts.
-  static Result<std::unique_ptr<TcpServer>> listen(EventLoop& loop, ClusterKey key,
-                                                   Options options);
+  static Result<std::unique_ptr<Server>> listen(EventLoop& loop, ClusterKey key, Options options);
 
   // Destroy only after every loop that it uses has stopped, and before any of them is destroyed.
-  virtual ~TcpServer() = default;
+  virtual ~Server() = default;
+
+  // Offers RDMA too, to the callers that ask for it. Call it before serve(), and not on the loop.
+  virtual Result<> offer_rdma(rdma::Fabric& fabric) = 0;
 
   // Starts accepting. `handler` runs on the loop of the request's connection.
   virtual void serve(LoopChooser choose_loop, Handler handler) = 0;
 
   // The address as bound, with its real port.
   virtual Address address() const = 0;
+  // Whether that is on loopback.
+  virtual bool is_local() const = 0;
+
+  // These two are thread-safe, once it serves.
+  virtual const Traffic& traffic() const = 0;
+  virtual wire::TransportReportT transport() const = 0;
 };
 
 }  // namespace spate::io

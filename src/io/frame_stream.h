@@ -1,8 +1,6 @@
-// One TCP socket that sends frames, and receives bytes straight into the memory named for them.
-// It belongs to one EventLoop, and keeps itself alive while it waits for the socket.
-//
-// Asio only says when the socket is ready. The transfers are our own non-blocking calls, so that
-// once close() returns, nothing can touch an application's memory.
+// One connection that sends frames, and receives bytes straight into the memory named for them. It
+// starts on a TCP socket, and may go on by RDMA. It belongs to one EventLoop, and keeps itself
+// alive while it waits for its link.
 #pragma once
 
 #include <deque>
@@ -12,30 +10,36 @@
 #include "base/files.h"
 #include "io/event_loop.h"
 #include "io/frame.h"
+#include "io/link.h"
 #include "io/page_loans.h"
 
 namespace spate::io {
 
-// Sets the options that every connection needs, once, before it is attached.
-void tune_socket(int socket);
+namespace rdma {
+class MessageLink;
+}
+class TcpLink;
 
-class TcpStream : public std::enable_shared_from_this<TcpStream> {
+class FrameStream : public std::enable_shared_from_this<FrameStream> {
  public:
-  virtual ~TcpStream();
+  virtual ~FrameStream();
 
-  // Drops the socket and every buffer, and tells nobody. May be repeated.
+  // Drops the link and every buffer, and tells nobody. May be repeated.
   void abandon();
 
  protected:
   // With a `stall_timeout`, closes if the peer stops that long in the middle of a frame.
-  explicit TcpStream(EventLoop& loop, Duration stall_timeout = {});
+  explicit FrameStream(EventLoop& loop, Duration stall_timeout = {});
 
   void attach(FileDescriptor socket);
   // Gives up the socket, with nothing left to send or receive.
   FileDescriptor detach();
-  bool is_open() const { return socket_ != nullptr; }
-  // Whether the peer has closed its end, though what it sent before may still be unread.
-  bool has_peer_left() const;
+  // Goes on by `link`, with nothing being sent or received. The socket stays, as its lifeline.
+  void hand_over(std::unique_ptr<rdma::MessageLink> link);
+  // Null before that, and once closed.
+  rdma::MessageLink* rdma_link() const { return rdma_link_; }
+  bool is_open() const { return link_ != nullptr; }
+  bool has_peer_left() const { return link_->has_peer_left(); }
   // abandon(), then on_closed(), unless already closed.
   void close(const Error& cause);
 
@@ -53,7 +57,10 @@ class TcpStream : public std::enable_shared_from_this<TcpStream> {
   uint64_t send(Frame frame, Task on_sent = nullptr, uint64_t call_id = 0);
   void on_taken(uint64_t call_id) { loans_.repay(call_id); }
   uint64_t sent_bytes() const { return sent_bytes_; }
-  uint64_t received_bytes() const { return received_bytes_; }
+  bool is_sending() const { return !outgoing_.empty(); }
+
+  // Starts the stall timeout, if there is one, for a one-sided transfer.
+  void watch_for_stall();
 
   // Tells the peer why it is being dropped, and closes once that has had time to arrive.
   void refuse(const Error& cause);
@@ -64,32 +71,35 @@ class TcpStream : public std::enable_shared_from_this<TcpStream> {
   // The peer sent something that is no frame. Nothing more is received.
   virtual void on_malformed(const Error& cause) = 0;
   virtual void on_closed(const Error& cause) = 0;
+  // For dropping whatever else must not outlive the link.
+  virtual void on_abandoned() {}
 
   EventLoop& loop() const { return loop_; }
 
  private:
   enum class Part { none, header, body, bulk, discarded };
-  struct Socket;
   struct Outgoing {
     Buffer bytes;
     bool lent;
   };
 
+  TcpLink* tcp_link() const;
   void expect(Part part);
   void pump();
   bool fill_from_staging();
   size_t advance_destinations(size_t count);
-  bool read_socket();
+  bool read_link();
   void deliver();
   void wait_until_readable();
   void flush();
   void advance_outgoing(size_t count);
-  void watch_for_stall();
   bool is_inside_frame() const;
+  uint64_t moved_bytes() const;
 
   EventLoop& loop_;
   const Duration stall_timeout_;
-  std::unique_ptr<Socket> socket_;
+  std::unique_ptr<Link> link_;
+  rdma::MessageLink* rdma_link_ = nullptr;  // The same, if it is one.
 
   FrameHeader header_;
   size_t message_limit_bytes_ = 0;

@@ -1,4 +1,4 @@
-#include "io/tcp_server.h"
+#include "io/server.h"
 
 #include <sys/socket.h>
 
@@ -7,8 +7,8 @@
 
 #include "base/log.h"
 #include "io/asio.h"
+#include "io/server_session.h"
 #include "io/session_roll.h"
-#include "io/tcp_session.h"
 
 namespace spate::io {
 namespace {
@@ -23,6 +23,7 @@ constexpr Duration accept_pause = 20ms;
 // The kernel lowers it to net.core.somaxconn.
 constexpr int listen_backlog = INT_MAX;
 constexpr Duration refusal_log_interval = 1s;
+constexpr size_t endpoints_per_queue = 64;
 
 Result<tcp::acceptor> bind_acceptor(EventLoop& loop, const Address& address) {
   std::error_code error;
@@ -45,15 +46,22 @@ Result<tcp::acceptor> bind_acceptor(EventLoop& loop, const Address& address) {
   return tcp::acceptor(loop.context(), endpoint.protocol(), listener.release());
 }
 
-class Listener final : public TcpServer {
+class Acceptor final : public Server {
  public:
-  Listener(EventLoop& loop, ClusterKey key, Options options, tcp::acceptor acceptor)
+  Acceptor(EventLoop& loop, ClusterKey key, Options options, tcp::acceptor acceptor)
       : loop_(loop),
         key_(std::move(key)),
         options_(std::move(options)),
         acceptor_(std::move(acceptor)),
         address_{options_.listen.host, acceptor_.local_endpoint().port()},
+        is_local_(acceptor_.local_endpoint().address().is_loopback()),
         sessions_(options_.max_connections) {}
+
+  Result<> offer_rdma(rdma::Fabric& fabric) override {
+    SPATE_TRY(fabric.devices());
+    rdma_ = SPATE_TRY(loop_.run([&] { return rdma::Listener::listen(loop_, fabric, is_local()); }));
+    return {};
+  }
 
   void serve(LoopChooser choose_loop, Handler handler) override {
     choose_loop_ = std::move(choose_loop);
@@ -62,6 +70,11 @@ class Listener final : public TcpServer {
   }
 
   Address address() const override { return address_; }
+  bool is_local() const override { return is_local_; }
+  const Traffic& traffic() const override { return data_traffic_; }
+  wire::TransportReportT transport() const override {
+    return rdma_ ? rdma_->report() : wire::TransportReportT();
+  }
 
  private:
   void accept() {
@@ -88,27 +101,47 @@ class Listener final : public TcpServer {
 
   void greet(FileDescriptor socket, Address peer) {
     ++greeters_;
-    const auto done = [this, peer = std::move(peer)](Result<TcpGreeter::Greeted> greeted) {
+    const auto done = [this, peer = std::move(peer)](Result<Greeter::Greeted> greeted) {
       --greeters_;
       if (greeted) return start_session(*std::move(greeted));
       if (greeted.error().code != ENOTCONN) log_refusal(peer.text(), greeted.error());
     };
-    std::make_shared<TcpGreeter>(loop_, key_, std::bind_front(&SessionRoll::admit, &sessions_),
-                                 done)
+    std::make_shared<Greeter>(loop_, key_, std::bind_front(&SessionRoll::admit, &sessions_), done)
         ->start(std::move(socket), options_.stall_timeout);
   }
 
-  void start_session(TcpGreeter::Greeted greeted) {
+  void start_session(Greeter::Greeted greeted) {
+    const Lane lane = greeted.transcript.lane;
     EventLoop& loop = greeted.for_heartbeats && options_.heartbeat_loop != nullptr
                           ? *options_.heartbeat_loop
-                          : choose_loop_(greeted.lane);
-    auto session =
-        std::make_shared<TcpSession>(loop, options_, handler_, budgets_[{&loop, greeted.lane}],
-                                     [this] { sessions_.note_ended(); });
+                          : choose_loop_(lane);
+    auto session = std::make_shared<ServerSession>(
+        loop, options_, handler_, budgets_[{&loop, lane}],
+        lane >= Lane::read ? data_traffic_ : other_traffic_, [this] { sessions_.note_ended(); });
     sessions_.add(session, greeted);
-    loop.post([session = std::move(session), greeted = std::move(greeted)]() mutable {
-      session->start(std::move(greeted.socket), std::move(greeted.proof));
+    wire::ProofT proof;
+    proof.mac = key_.sign(greeted.transcript.signed_by("server"));
+    if (rdma_ && greeted.asks_for_rdma) {
+      proof.rdma =
+          std::make_unique<wire::RdmaOfferT>(make_offer(greeted.transcript, session, loop));
+    }
+    loop.post([session = std::move(session), socket = std::move(greeted.socket),
+               frame = *reply_frame(0, {.message = wire::encode(proof)})]() mutable {
+      session->start(std::move(socket), std::move(frame));
     });
+  }
+
+  wire::RdmaOfferT make_offer(const Transcript& transcript, std::weak_ptr<ServerSession> session,
+                              EventLoop& loop) {
+    rdma::Queues& queues = queues_.try_emplace(&loop, loop, endpoints_per_queue).first->second;
+    wire::RdmaOfferT offer = rdma_->offer(
+        key_, transcript, options_.stall_timeout,
+        [session = std::move(session), &queues](rdma::Knock knock, rdma::Ticket ticket) {
+          if (const auto alive = session.lock())
+            alive->let_in(std::move(knock), std::move(ticket), queues);
+        });
+    if (data_traffic_.rdma_connections >= options_.max_rdma_connections) offer.addresses.clear();
+    return offer;
   }
 
   void log_refusal(std::string_view peer, const Error& cause) {
@@ -122,20 +155,24 @@ class Listener final : public TcpServer {
   const Options options_;
   tcp::acceptor acceptor_;
   const Address address_;
+  const bool is_local_;
   LoopChooser choose_loop_;
   Handler handler_;
   size_t greeters_ = 0;
   TimePoint last_refusal_log_;
   std::map<std::pair<EventLoop*, Lane>, LaneBudget> budgets_;
+  Traffic data_traffic_;
+  Traffic other_traffic_;  // Not reported.
+  std::unique_ptr<rdma::Listener> rdma_;
+  std::map<EventLoop*, rdma::Queues> queues_;
   SessionRoll sessions_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<TcpServer>> TcpServer::listen(EventLoop& loop, ClusterKey key,
-                                                     Options options) {
+Result<std::unique_ptr<Server>> Server::listen(EventLoop& loop, ClusterKey key, Options options) {
   tcp::acceptor acceptor = SPATE_TRY(bind_acceptor(loop, options.listen));
-  return std::make_unique<Listener>(loop, std::move(key), std::move(options), std::move(acceptor));
+  return std::make_unique<Acceptor>(loop, std::move(key), std::move(options), std::move(acceptor));
 }
 
 }  // namespace spate::io

@@ -1,14 +1,10 @@
-#include "io/tcp_stream.h"
-
-#include <fcntl.h>
-#include <netinet/tcp.h>
-#include <poll.h>
-#include <sys/socket.h>
+#include "io/frame_stream.h"
 
 #include <array>
 #include <cstring>
 
-#include "io/asio.h"
+#include "io/rdma/message_link.h"
+#include "io/tcp_link.h"
 
 namespace spate::io {
 namespace {
@@ -22,15 +18,6 @@ constexpr int max_frames_per_turn = 32;
 // Passes from each stream that has used up its staged bytes to the next that reads.
 thread_local Buffer spare_staging;
 
-bool is_within_host(int socket) {
-  asio::ip::tcp::endpoint ours;
-  asio::ip::tcp::endpoint theirs;
-  auto size = static_cast<socklen_t>(ours.capacity());
-  return getsockname(socket, ours.data(), &size) == 0 &&
-         getpeername(socket, theirs.data(), &size) == 0 &&
-         (theirs.address().is_loopback() || theirs.address() == ours.address());
-}
-
 class Pieces {
  public:
   void add(std::span<std::byte> bytes) {
@@ -39,7 +26,7 @@ class Pieces {
   }
   bool full() const { return count_ == vectors_.size(); }
   size_t total_bytes() const { return total_bytes_; }
-  msghdr message() { return {.msg_iov = vectors_.data(), .msg_iovlen = count_}; }
+  std::span<iovec> vectors() { return {vectors_.data(), count_}; }
 
  private:
   std::array<iovec, max_pieces_per_transfer> vectors_;
@@ -47,94 +34,82 @@ class Pieces {
   size_t total_bytes_ = 0;
 };
 
-bool would_block(int error) { return error == EAGAIN || error == EINTR; }
-
 }  // namespace
 
-void tune_socket(int socket) {
-  const auto set = [socket](int level, int option, int value) {
-    setsockopt(socket, level, option, &value, sizeof value);
-  };
-  fcntl(socket, F_SETFL, O_NONBLOCK);
-  set(IPPROTO_TCP, TCP_NODELAY, 1);
-  // Frees what is held for a host that vanished while idle, after about two minutes.
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
-  set(IPPROTO_TCP, TCP_KEEPCNT, 6);
-  // There is no network to congest, and pacing, as BBR does it, costs a quarter of the CPU time.
-  constexpr std::string_view unpaced = "reno";
-  if (is_within_host(socket)) {
-    setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
-  }
-}
-
-struct TcpStream::Socket : asio::posix::stream_descriptor {
-  using asio::posix::stream_descriptor::stream_descriptor;
-};
-
-TcpStream::TcpStream(EventLoop& loop, Duration stall_timeout)
+FrameStream::FrameStream(EventLoop& loop, Duration stall_timeout)
     : loop_(loop), stall_timeout_(stall_timeout) {}
 
-TcpStream::~TcpStream() = default;
+FrameStream::~FrameStream() = default;
 
-void TcpStream::attach(FileDescriptor socket) {
-  socket_ = std::make_unique<Socket>(loop_.context(), socket.release());
+void FrameStream::attach(FileDescriptor socket) {
+  link_ = std::make_unique<TcpLink>(loop_, std::move(socket));
 }
 
-FileDescriptor TcpStream::detach() {
-  FileDescriptor socket(socket_->release());
+FileDescriptor FrameStream::detach() {
+  FileDescriptor socket = tcp_link()->release();
   abandon();
   return socket;
 }
 
-void TcpStream::abandon() {
-  socket_.reset();
+void FrameStream::hand_over(std::unique_ptr<rdma::MessageLink> link) {
+  SPATE_CHECK(tcp_link() != nullptr && expected_ == Part::none && outgoing_.empty());
+  link->hang_on(std::move(link_));
+  rdma_link_ = link.get();
+  link_ = std::move(link);
+}
+
+TcpLink* FrameStream::tcp_link() const {
+  return rdma_link_ == nullptr ? static_cast<TcpLink*>(link_.get()) : nullptr;
+}
+
+void FrameStream::abandon() {
+  const auto self = shared_from_this();  // The link may hold the last reference.
+  rdma_link_ = nullptr;
+  link_.reset();
   expected_ = Part::none;
   destinations_.clear();
   outgoing_.clear();
   loans_.write_off();
   sent_hooks_.clear();
+  on_abandoned();
 }
 
-bool TcpStream::has_peer_left() const {
-  pollfd state{.fd = socket_->native_handle(), .events = POLLRDHUP};
-  return poll(&state, 1, 0) > 0;
-}
-
-void TcpStream::close(const Error& cause) {
+void FrameStream::close(const Error& cause) {
   if (!is_open()) return;
+  const auto self = shared_from_this();
   abandon();
   on_closed(cause);
 }
 
-void TcpStream::refuse(const Error& cause) {
+void FrameStream::refuse(const Error& cause) {
   // Closing with input unread would reset the connection, and could lose the explanation.
   constexpr Duration linger = 1s;
   if (!is_open()) return;
-  send(failure_frame(0, cause), [this] { shutdown(socket_->native_handle(), SHUT_WR); });
+  send(failure_frame(0, cause), [this] {
+    if (TcpLink* tcp = tcp_link()) tcp->end_sending();
+  });
   loop_.post_after(linger, [self = shared_from_this(), cause] { self->close(cause); });
   destinations_.assign(1, Buffer::allocate(staging_bytes));
   expect(Part::discarded);
 }
 
-void TcpStream::receive_header(size_t message_limit_bytes) {
+void FrameStream::receive_header(size_t message_limit_bytes) {
   message_limit_bytes_ = message_limit_bytes;
   destinations_.assign(1, Buffer::borrow(&header_, sizeof header_));
   expect(Part::header);
 }
 
-void TcpStream::receive_body() {
+void FrameStream::receive_body() {
   destinations_.assign(1, Buffer::allocate(header_.body_bytes()));
   expect(Part::body);
 }
 
-void TcpStream::receive_bulk(std::vector<Buffer> into) {
+void FrameStream::receive_bulk(std::vector<Buffer> into) {
   destinations_ = std::move(into);
   expect(Part::bulk);
 }
 
-void TcpStream::expect(Part part) {
+void FrameStream::expect(Part part) {
   if (!is_open()) return destinations_.clear();
   expected_ = part;
   destination_ = 0;
@@ -142,7 +117,7 @@ void TcpStream::expect(Part part) {
   if (!pumping_) pump();
 }
 
-void TcpStream::pump() {
+void FrameStream::pump() {
   const auto self = shared_from_this();
   pumping_ = true;
   for (int reads = 0, frames = 0; expected_ != Part::none;) {
@@ -153,7 +128,7 @@ void TcpStream::pump() {
     if (fill_from_staging()) {
       if (expected_ == Part::bulk) ++frames;
       deliver();
-    } else if (!may_be_readable_ || ++reads > max_reads_per_turn || !read_socket()) {
+    } else if (!may_be_readable_ || ++reads > max_reads_per_turn || !read_link()) {
       if (is_open()) wait_until_readable();
       break;
     }
@@ -163,7 +138,7 @@ void TcpStream::pump() {
 }
 
 // Returns whether the destinations are full.
-bool TcpStream::fill_from_staging() {
+bool FrameStream::fill_from_staging() {
   advance_destinations(0);
   while (destination_ < destinations_.size() && !staged_.empty()) {
     const std::span<std::byte> room = destinations_[destination_].span().subspan(filled_bytes_);
@@ -176,7 +151,7 @@ bool TcpStream::fill_from_staging() {
 }
 
 // Returns what is left of `count` once they are full.
-size_t TcpStream::advance_destinations(size_t count) {
+size_t FrameStream::advance_destinations(size_t count) {
   filled_bytes_ += count;
   while (destination_ < destinations_.size() &&
          filled_bytes_ >= destinations_[destination_].size()) {
@@ -186,7 +161,7 @@ size_t TcpStream::advance_destinations(size_t count) {
 }
 
 // Returns whether anything came.
-bool TcpStream::read_socket() {
+bool FrameStream::read_link() {
   if (staging_.empty()) staging_ = std::exchange(spare_staging, {});
   if (staging_.empty()) staging_ = Buffer::allocate(staging_bytes);
   Pieces pieces;
@@ -195,23 +170,16 @@ bool TcpStream::read_socket() {
   }
   if (!pieces.full()) pieces.add(staging_.span());
 
-  msghdr message = pieces.message();
-  const ssize_t count = recvmsg(socket_->native_handle(), &message, MSG_DONTWAIT);
-  if (count <= 0) {
-    if (count == 0) {
-      close({ENOTCONN, "the peer closed the connection"});
-    } else if (!would_block(errno)) {
-      close({ENOTCONN, error_text(errno)});
-    }
-    return false;
-  }
-  received_bytes_ += count;
-  may_be_readable_ = static_cast<size_t>(count) == pieces.total_bytes();
-  staged_ = staging_.span().first(advance_destinations(count));
+  const Result<size_t> count = link_->receive(pieces.vectors());
+  if (!count) close(count.error());
+  if (count.value_or(0) == 0) return false;
+  received_bytes_ += *count;
+  may_be_readable_ = *count == pieces.total_bytes();
+  staged_ = staging_.span().first(advance_destinations(*count));
   return true;
 }
 
-void TcpStream::deliver() {
+void FrameStream::deliver() {
   switch (std::exchange(expected_, Part::none)) {
     case Part::header: {
       const Result<> valid = check_header(header_, message_limit_bytes_);
@@ -230,19 +198,19 @@ void TcpStream::deliver() {
   }
 }
 
-void TcpStream::wait_until_readable() {
+void FrameStream::wait_until_readable() {
   watch_for_stall();
-  socket_->async_wait(Socket::wait_read, [self = shared_from_this()](std::error_code) {
+  link_->when_readable([self = shared_from_this()] {
     self->may_be_readable_ = true;
     self->pump();
   });
 }
 
-uint64_t TcpStream::send(Frame frame, Task on_sent, uint64_t call_id) {
+uint64_t FrameStream::send(Frame frame, Task on_sent, uint64_t call_id) {
   if (!is_open()) return queued_bytes_;
   for (Buffer& piece : frame) {
     queued_bytes_ += piece.size();
-    const bool lent = call_id != 0 && loans_.lend(call_id, piece);
+    const bool lent = call_id != 0 && rdma_link_ == nullptr && loans_.lend(call_id, piece);
     if (!piece.empty()) outgoing_.push_back({std::move(piece), lent});
   }
   if (on_sent) sent_hooks_.emplace_back(queued_bytes_, std::move(on_sent));
@@ -252,34 +220,31 @@ uint64_t TcpStream::send(Frame frame, Task on_sent, uint64_t call_id) {
   return queued_bytes_;
 }
 
-void TcpStream::flush() {
+void FrameStream::flush() {
   while (!outgoing_.empty()) {
     Pieces pieces;
-    ssize_t count = 0;
+    Result<size_t> count;
     if (const Outgoing& first = outgoing_.front(); first.lent) {
       pieces.add(first.bytes.span());
-      count = send_lent(socket_->native_handle(), first.bytes);
+      count = tcp_link()->send_lent(first.bytes);
     } else {
       auto piece = outgoing_.begin();
       for (; piece != outgoing_.end() && !piece->lent && !pieces.full(); ++piece) {
         pieces.add(piece->bytes.span());
       }
-      const msghdr message = pieces.message();
-      const int more = piece != outgoing_.end() ? MSG_MORE : 0;
-      count = sendmsg(socket_->native_handle(), &message, MSG_DONTWAIT | MSG_NOSIGNAL | more);
+      count = link_->send(pieces.vectors(), piece != outgoing_.end());
     }
-    if (count < 0 && !would_block(errno)) return close({ENOTCONN, error_text(errno)});
-    if (count > 0) advance_outgoing(count);
-    if (is_open() && std::cmp_less(count, pieces.total_bytes())) {
+    if (!count) return close(count.error());
+    advance_outgoing(*count);
+    if (is_open() && *count < pieces.total_bytes()) {
       watch_for_stall();
-      return socket_->async_wait(Socket::wait_write,
-                                 [self = shared_from_this()](std::error_code) { self->flush(); });
+      return link_->when_writable([self = shared_from_this()] { self->flush(); });
     }
   }
   flush_pending_ = false;
 }
 
-void TcpStream::advance_outgoing(size_t count) {
+void FrameStream::advance_outgoing(size_t count) {
   sent_bytes_ += count;
   while (count > 0) {
     Buffer& first = outgoing_.front().bytes;
@@ -297,24 +262,29 @@ void TcpStream::advance_outgoing(size_t count) {
   }
 }
 
-bool TcpStream::is_inside_frame() const {
+bool FrameStream::is_inside_frame() const {
   return !outgoing_.empty() || expected_ == Part::body || expected_ == Part::bulk ||
-         (expected_ == Part::header && filled_bytes_ > 0);
+         (expected_ == Part::header && filled_bytes_ > 0) ||
+         (rdma_link_ != nullptr && rdma_link_->is_transferring());
 }
 
-void TcpStream::watch_for_stall() {
+uint64_t FrameStream::moved_bytes() const {
+  return sent_bytes_ + received_bytes_ +
+         (rdma_link_ != nullptr ? rdma_link_->transferred_bytes() : 0);
+}
+
+void FrameStream::watch_for_stall() {
   if (stall_timeout_ == Duration::zero() || watching_stall_ || !is_inside_frame()) return;
   watching_stall_ = true;
-  loop_.post_after(
-      stall_timeout_, [weak = weak_from_this(), moved = sent_bytes_ + received_bytes_] {
-        const auto self = weak.lock();
-        if (!self) return;
-        self->watching_stall_ = false;
-        if (self->is_inside_frame() && self->sent_bytes_ + self->received_bytes_ == moved) {
-          self->close({ETIMEDOUT, "the peer stalled in the middle of a message"});
-        }
-        self->watch_for_stall();
-      });
+  loop_.post_after(stall_timeout_, [weak = weak_from_this(), moved = moved_bytes()] {
+    const auto self = weak.lock();
+    if (!self) return;
+    self->watching_stall_ = false;
+    if (self->is_inside_frame() && self->moved_bytes() == moved) {
+      self->close({ETIMEDOUT, "the peer stalled in the middle of a message"});
+    }
+    self->watch_for_stall();
+  });
 }
 
 }  // namespace spate::io
