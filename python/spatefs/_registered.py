@@ -30,10 +30,17 @@ class RegisteredMemory:
         if _buffers.is_fleeting(buffer):
             raise ValueError("the memory has no owner that could keep it alive")
         loan = _buffers.borrow(buffer, writable=True)
-        address = loan.address
-        connection.register_memory(loan)
-        self._entries[address] = (connection, loan)
+        known = self._entries.get(loan.address)
+        if known is not None and not known[0].is_inherited:
+            raise FileExistsError(errno.EEXIST, "the memory is registered already")
         _buffers.pin([buffer])
+        # First, since Ctrl-C is raised after the call has taken effect.
+        self._entries[loan.address] = (connection, loan)
+        try:
+            connection.register_memory(loan)
+        except OSError:
+            self._entries.pop(loan.address, None)
+            raise
 
     def remove(self, buffer: Buffer) -> None:
         address = _buffers.borrow(buffer, writable=False).address

@@ -106,7 +106,7 @@ class Describer {
     }
     if (node.transport && node.transport->needs_attention) {
       status_.notes.push_back(
-          fmt::format("{} cannot use RDMA: {}", node.name(), node.transport->problem));
+          fmt::format("{} has trouble with RDMA: {}", node.name(), node.transport->problem));
     }
     for (const auto& record : node.record.disks) judge_disk(node, *record);
     if (chains > 0 && node.known < outlook_.needed_routing) {

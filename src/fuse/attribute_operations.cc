@@ -50,6 +50,7 @@ Result<> settle_open_file(Mount& mount, InodeId id, const fuse_file_info* info) 
 void on_getattr(fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
   Mount& mount = mount_of(request);
   const InodeId id{number};
+  mount.directory_places.hold_retry(thread_of(request));
   if (try_answer_after_create(request, id)) return;
   const Result<> settled = settle_open_file(mount, id, info);
   if (!settled) return reply_error(request, settled.error());

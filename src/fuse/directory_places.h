@@ -4,6 +4,7 @@
 // first. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -20,7 +21,11 @@ class DirectoryPlaces {
   bool is_elsewhere(InodeId directory, InodeId parent);
   // Call this before replying to a look-up that found a directory that is elsewhere. It may wait
   // briefly.
-  void make_way(fuse_session& session, InodeId directory, InodeId parent);
+  void make_way(fuse_session& session, pid_t thread, InodeId directory,
+                const client::Location& name);
+  // Call this first in the requests of a path walk: a look-up, with its name, or a getattr. If the
+  // thread's call went on before its drop was done, this holds the kernel's retry back until it is.
+  void hold_retry(pid_t thread, InodeId parent = InodeId::none, std::string_view name = {});
   // Waits for the entries being dropped, which takes a running loop, and drops no more.
   void stop();
 
@@ -30,6 +35,10 @@ class DirectoryPlaces {
 
  private:
   using ByName = std::map<std::pair<InodeId, std::string>, InodeId>;
+  struct LateDrop {
+    uint64_t number = 0;
+    client::Location found_at;
+  };
 
   void place(InodeId directory, const client::Location& name);
   void remove(InodeId directory);
@@ -41,6 +50,8 @@ class DirectoryPlaces {
   std::condition_variable dropped_;
   uint64_t drops_begun_ = 0;
   uint64_t drops_done_ = 0;
+  std::unordered_map<pid_t, LateDrop> late_drops_;
+  std::atomic<bool> has_late_drops_ = false;
   bool stopped_ = false;
   ThreadPool dropper_{"spate-drop", 1};
 };

@@ -79,7 +79,7 @@ void answer_surprising_lookup(fuse_req_t request, const Location& name, Result<w
     if (!exists_by_cached_names(request, name)) found.error().code = ENOENT;
     return answer_lookup(request, name, std::move(found), loan);
   }
-  mount.directory_places.make_way(*mount.session, found->id, name.at);
+  mount.directory_places.make_way(*mount.session, thread_of(request), found->id, name);
   // After another client's rename(a, b), a rename(a, b) here would find the file under both names,
   // the first from the cache, and the kernel would report success without asking. Only a rename may
   // be sent back for that: the kernel would not retry a mkdir() or a link().
@@ -93,6 +93,7 @@ void answer_surprising_lookup(fuse_req_t request, const Location& name, Result<w
 void on_lookup(fuse_req_t request, fuse_ino_t parent, const char* text) {
   Mount& mount = mount_of(request);
   const InodeId directory{parent};
+  mount.directory_places.hold_retry(thread_of(request), directory, text);
   mount.kernel_cache.on_search(directory);
   const Loan loan = borrow(mount, directory);
   mount.client.stat(

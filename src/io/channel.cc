@@ -61,6 +61,25 @@ void Channel::call(Call call, Callback<Reply> done) {
                               .timeout = call.timeout});
   send_backlog();
   check_timeouts_in(call.timeout);
+  if (options_.rdma) watch_for_life();
+}
+
+// The RDMA network may fail while TCP works, and nothing says so. A channel is watched for a while
+// after its last call too, so that those of a chain find out together, not one after another.
+void Channel::watch_for_life() {
+  constexpr Duration beat = 1s;
+  constexpr unsigned max_silent_beats = 5;
+  constexpr unsigned watched_idle_beats = 10;
+  if (rdma_link() == nullptr || std::exchange(is_watched_, true)) return;
+  loop().post_after(beat, [weak = weak_from_this(), this, last_id = last_call_id_] {
+    const auto alive = weak.lock();
+    if (!alive || rdma_link() == nullptr) return;
+    is_watched_ = false;
+    silent_beats_ = rdma_link()->check_for_life() ? 0 : silent_beats_ + 1;
+    if (silent_beats_ == max_silent_beats) return close({ENOTCONN, "nothing comes by RDMA"});
+    idle_beats_ = calls_.empty() && last_id == last_call_id_ ? idle_beats_ + 1 : 0;
+    if (idle_beats_ < watched_idle_beats || silent_beats_ > 0) watch_for_life();
+  });
 }
 
 void Channel::send_backlog() {

@@ -79,6 +79,7 @@ class Channel final : public FrameStream {
   void on_abandoned() override;
   void finish(Calls::iterator call, Result<Reply> result);
   void close_if_retired();
+  void watch_for_life();
   void check_timeouts_in(Duration delay);
   void expire_calls();
 
@@ -92,6 +93,9 @@ class Channel final : public FrameStream {
   std::unique_ptr<rdma::Dialer> dialer_;
   std::unique_ptr<rdma::MessageLink> dialed_;  // Until the handover has been sent.
   std::shared_ptr<rdma::Exposure> exposure_;   // From then on.
+  bool is_watched_ = false;
+  unsigned silent_beats_ = 0;
+  unsigned idle_beats_ = 0;
   size_t staged_bytes_ = 0;
   // Of calls that have timed out. The server may still write to these, until it replies.
   std::map<uint64_t, std::unique_ptr<rdma::Offer>> lapsed_offers_;

@@ -98,7 +98,8 @@ void Channel::on_dialed(Result<rdma::Dialer::Connection> connection) {
 Result<> Channel::do_without_rdma(const Error& cause) {
   const RdmaOptions& rdma = *options_.rdma;  // NOLINT(bugprone-unchecked-optional-access)
   if (rdma.fabric->is_required()) {
-    const bool may_pass = rdma.fabric->check_usable() && cause.code != ENETUNREACH;
+    const bool may_pass =
+        rdma.fabric->check_usable() && cause.code != ENETUNREACH && cause.code != EMFILE;
     return fail(may_pass ? ENOTCONN : EPROTONOSUPPORT, "no RDMA: {}", cause.message);
   }
   rdma.on_failed(cause, /*was_connected=*/false);
@@ -110,6 +111,7 @@ Result<> Channel::do_without_rdma(const Error& cause) {
 void Channel::become_ready() {
   state_ = State::ready;
   send_backlog();
+  watch_for_life();
   receive_next();
 }
 
@@ -134,7 +136,9 @@ void Channel::on_closed(const Error& cause) {
           : fmt::format("cannot connect to {}: {}{}", options_.address, cause.message, advice)};
   while (!calls_.empty()) finish(calls_.begin(), fail(error));
   lapsed_offers_.clear();
-  exposure_.reset();
+  // Unpinning all that it holds may take long.
+  if (options_.rdma && exposure_)
+    options_.rdma->fabric->helpers().post([last = std::move(exposure_)] {});
 }
 
 }  // namespace spate::io

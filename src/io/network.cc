@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/log.h"
+#include "base/random.h"
 #include "io/channel.h"
 
 namespace spate::io {
@@ -18,6 +19,7 @@ constexpr Duration long_patience = 10s;
 constexpr Duration first_pause = 2s;
 constexpr Duration longest_pause = 300s;
 constexpr Duration failure_memory = 60s;
+constexpr Duration warning_interval = 60s;
 
 // The connections to one address on one lane.
 struct Route {
@@ -67,7 +69,7 @@ class Router final : public Network {
     if (!route.current || route.current->has_failed()) {
       const bool for_heartbeats =
           call.method == wire::Method::heartbeat || call.method == wire::Method::meta_heartbeat;
-      route.current = connect(address, lane, route, short_patience, for_heartbeats);
+      route.current = connect(address, lane, route, patience_of(call), for_heartbeats);
     } else if (route.current->misses_rdma() && !route.candidate && may_try_rdma(route)) {
       route.candidate = connect(address, lane, route, long_patience, false);
     }
@@ -93,16 +95,27 @@ class Router final : public Network {
     return loop_.now() >= route.rdma_again_at && fabric_->check_usable().has_value();
   }
 
+  // It leaves the call time to go by TCP. The first has to wait for the devices to open too.
+  Duration patience_of(const Call& call) const {
+    const bool is_first = fabric_ != nullptr && !fabric_->is_settled();
+    return std::min(is_first ? long_patience : short_patience, call.timeout / 2);
+  }
+
   std::shared_ptr<Channel> connect(const std::string& address, Lane lane, const Route& route,
                                    Duration patience, bool for_heartbeats) {
     Channel::Options options{.address = address, .lane = lane, .for_heartbeats = for_heartbeats};
     if (fabric_ != nullptr && lane >= Lane::read) {
       const bool insists = fabric_->is_required();
+      // Opening the devices may have taken all of the time, which says nothing about the peer.
+      const auto on_failed = [this, address, lane, is_fair = fabric_->is_settled()](
+                                 const Error& cause, bool was_connected) {
+        if (is_fair || was_connected) note_failure(address, lane, cause, was_connected);
+      };
       options.rdma = {.fabric = fabric_,
                       .queues = &queues_,
                       .asks = insists || may_try_rdma(route),
                       .patience = insists ? long_patience : patience,
-                      .on_failed = std::bind_front(&Router::note_failure, this, address, lane)};
+                      .on_failed = on_failed};
     }
     auto channel = std::make_shared<Channel>(loop_, key_, std::move(options));
     channel->connect();
@@ -126,12 +139,14 @@ class Router final : public Network {
     Route& route = routes_[lane][address];
     const bool is_repeat = route.remembers_failure(loop_.now());
     route.pause = is_repeat ? std::min(2 * route.pause, longest_pause) : first_pause;
-    route.rdma_again_at = loop_.now() + route.pause;
+    // Callers that were turned away together do not come back together.
+    route.rdma_again_at =
+        loop_.now() + route.pause - Duration(random_.below(route.pause.count() / 2));
     // One that ends is most often a server that has stopped, which its callers report.
-    if ((!was_connected || is_repeat) && fabric_->check_usable()) {
-      log::warning("no RDMA to {}, so TCP is used for {:g} s: {}", address, to_seconds(route.pause),
-                   cause.message);
-    }
+    if ((was_connected && !is_repeat) || !fabric_->check_usable() || loop_.now() < next_warning_at_)
+      return;
+    next_warning_at_ = loop_.now() + warning_interval;
+    log::warning("using TCP instead of RDMA to {}, for now: {}", address, cause.message);
   }
 
   EventLoop& loop_;
@@ -139,6 +154,8 @@ class Router final : public Network {
   rdma::Fabric* const fabric_;
   rdma::Queues queues_{loop_, endpoints_per_server};
   std::map<Lane, Routes> routes_;
+  Random random_{unique_id()};
+  TimePoint next_warning_at_;
 };
 
 }  // namespace

@@ -33,7 +33,7 @@ class Server {
     size_t max_connections = 0;
     // If given, serves the connections that carry storage nodes' heartbeats.
     EventLoop* heartbeat_loop = nullptr;
-    // Each takes 160 KiB of locked memory. Past this many, callers are left with TCP.
+    // Each takes 176 KiB of locked memory. Past this many, callers are left with TCP.
     size_t max_rdma_connections = 16384;
   };
 

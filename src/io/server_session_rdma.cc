@@ -11,7 +11,7 @@ void ServerSession::let_in(rdma::Knock knock, rdma::Ticket ticket, rdma::Queues&
     auto link = knock.accept(queues, ticket);
     if (!link) return log::warning("refused an RDMA connection: {}", link.error().message);
     accepted_ = *std::move(link);
-    pool_ = knock.pool();
+    pool_ = knock.pool;
   });
 }
 

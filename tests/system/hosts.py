@@ -4,6 +4,7 @@ A host is a network namespace, joined to the others by a bridge in one more. No 
 is added to the namespace of the test itself.
 """
 
+import json
 import os
 import signal
 import subprocess
@@ -27,6 +28,10 @@ class Namespace:
 
     def ip(self, *commands):
         self.run("ip", "-batch", "-", script="\n".join(commands))
+
+    def link(self, name):
+        shown = subprocess.check_output([*self.enter, "ip", "-json", "-stats", "link", "show", name])
+        return json.loads(shown)[0]
 
     def close(self):
         self.holder.kill()

@@ -13,7 +13,7 @@ from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint32, c_uint64, c_voi
 import pytest
 
 import sanitizers
-from cluster import BUILD, ROOT
+from cluster import BUILD, MIB, ROOT, noise, wait_until
 
 READ, WRITE, CREATE, NO_REPLACE = 0x01, 0x02, 0x04, 0x40
 
@@ -34,6 +34,9 @@ CacheOptions = struct(
 )
 CacheItem = struct(
     key=c_char_p, key_length=c_size_t, buffer=c_void_p, length=c_size_t, result=c_int64
+)
+Options = struct(
+ size=c_size_t, cluster=c_char_p, key_file=c_char_p, deadline_ms=c_uint32, io_threads=c_uint32, transport=c_char_p, rdma_devices=c_char_p, rdma_provider=c_char_p,
 )
 PageScope = struct(
     size=c_size_t, model=c_char_p, dtype=c_char_p, salt=c_char_p, page_tokens=c_uint32
@@ -68,6 +71,7 @@ def api():
     library.spate_queue_submit.argtypes = [c_void_p, c_void_p, c_size_t, c_size_t]
     library.spate_queue_reap.argtypes = [c_void_p] * 2 + [c_size_t] * 2 + [ctypes.c_int, c_size_t]
     library.spate_read_files.argtypes = [c_void_p, c_void_p, c_size_t, c_size_t]
+    library.spate_register_memory.argtypes = [c_void_p, c_void_p, c_size_t]
     library.spate_free.argtypes = [c_void_p]
     for name in ("put", "get", "sizes", "match_prefix", "delete"):
         getattr(library, f"spate_cache_{name}").argtypes = [c_void_p] * 2 + [c_size_t] * 2
@@ -124,6 +128,31 @@ def test_a_larger_struct_is_accepted_only_if_its_tail_is_zero(api, cluster):
     assert api.spate_connect(options, byref(c_void_p())) == -errno.E2BIG
     assert api.spate_connect((c_uint64 * 16)(), byref(c_void_p())) == -errno.EINVAL
     assert b"sizeof(spate_options)" in api.spate_last_error()
+
+
+@pytest.mark.parametrize("transport", [b"tcp", b"rdma"])
+def test_registered_memory_is_used_in_place_by_rdma_and_works_without(api, new_cluster, transport):
+    cluster = new_cluster().up("--transport", "rdma", "--rdma-provider", "tcp")
+    place = [cluster.environment[name].encode() for name in ("SPATE_CLUSTER", "SPATE_KEY_FILE")]
+    options = Options(sizeof(Options), *place, transport=b"ib", rdma_provider=b"tcp")
+    assert api.spate_connect(byref(options), byref(c_void_p())) == -errno.EINVAL
+    options.transport = transport
+    client = make(api.spate_connect, byref(options))
+    data = noise(5 * MIB + 1)
+    memory = ctypes.create_string_buffer(data, 2 * len(data))
+    assert api.spate_register_memory(client, memory, len(memory)) == 0
+    assert api.spate_register_memory(client, byref(memory, 1), 1) == -errno.EEXIST
+    assert api.spate_register_memory(client, None, 1) == -errno.EINVAL
+
+    file = make(api.spate_open, client, b"/file", READ | WRITE | CREATE, 0o644)
+    assert api.spate_pwrite(file, memory, len(data), 4097) == len(data)
+    assert api.spate_pread(file, byref(memory, len(data)), len(data), 4097) == len(data)
+    assert memory.raw == 2 * data
+    way = "rdma_zero_copy_bytes" if transport == b"rdma" else "tcp_bytes"
+    wait_until(lambda: cluster.total(way) == 2 * len(data))
+    assert api.spate_unregister_memory(client, memory) == 0
+    assert api.spate_unregister_memory(client, memory) == -errno.ENOENT
+    assert (api.spate_close(file), api.spate_disconnect(client)) == (0, 0)
 
 
 def test_a_file_allows_only_the_access_that_it_was_opened_for(api, client, path):

@@ -137,6 +137,22 @@ def test_only_one_of_two_mounts_succeeds_with_the_same_rename(a, b):
         assert errno_of(os.rename, b / name, b / f"{name}.claimed") == "ENOENT"
 
 
+def test_a_moved_directory_can_be_moved_back_between_descriptors(a, b):
+    """With no path to walk, the kernel's retry follows its failure at once."""
+    for parent in "xy":
+        (a / parent).mkdir()
+    x, y = (os.open(a / parent, os.O_RDONLY) for parent in "xy")
+    try:
+        for name in "01234":
+            (a / "x" / name / "inner").mkdir(parents=True)
+            (b / "x" / name).rename(b / "y" / name)
+            os.rename(name, f"{name}.back", src_dir_fd=y, dst_dir_fd=x)
+            assert os.listdir(b / "x" / f"{name}.back") == ["inner"]
+    finally:
+        os.close(x)
+        os.close(y)
+
+
 def test_a_directory_that_another_mount_moved_can_be_moved_on_or_back(a, b):
     for parent in "xyz":
         (a / parent).mkdir()

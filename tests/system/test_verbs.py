@@ -17,8 +17,11 @@ pytestmark = [
     pytest.mark.timeout(900),
 ]
 SIZE = 32 * MIB
-# What lets root pass the limit is taken away.
-LOW_LIMIT = ("prlimit", f"--memlock={8 * MIB}", "setpriv", "--bounding-set=-ipc_lock")
+
+
+def with_lock_limit(size):
+    """What lets root pass the limit is taken away."""
+    return ("prlimit", f"--memlock={size}", "setpriv", "--bounding-set=-ipc_lock")
 
 
 def packets_of(device):
@@ -45,20 +48,18 @@ def test_three_replicas_move_their_data_one_sided_and_outlive_a_node(new_cluster
 
     first, second = noise(SIZE, 1), noise(SIZE, 2)
     (cluster.a / "first").write_bytes(first)
-    assert cluster.read("first") == first  # By a client that has to find the transport itself.
-    wait_until(lambda: cluster.total("rdma_read_bytes") >= 3 * SIZE)
-    wait_until(lambda: cluster.total("rdma_write_bytes") > 0)
     assert cluster.run("cat", "--transport", "rdma", "spate:///first").stdout == first
+    wait_until(lambda: cluster.total("rdma_read_bytes") >= 3 * SIZE)
     wait_until(lambda: cluster.total("rdma_write_bytes") >= SIZE)
-    counters = show(cluster, f"{SIZE} bytes written to three replicas, and read twice")
-    assert counters["rdma_message_bytes"] == 0
+    counters = show(cluster, f"{SIZE} bytes written to three replicas, and read")
+    assert counters["rdma_message_bytes"] == counters["tcp_bytes"] == 0
 
     # The kernel's own counters agree.
     for device, before in zip(DEVICES, packets, strict=True):
         print(f"  {device} sent {packets_of(device) - before} packets")
         assert packets_of(device) - before > 1000
     print(f"  loopback carried {loopback_bytes() - on_loopback} bytes")
-    assert loopback_bytes() - on_loopback < counters["tcp_bytes"] + SIZE // 4
+    assert loopback_bytes() - on_loopback < SIZE // 4
 
     with open(cluster.a / "second", "wb", buffering=0) as file:
         file.write(second[: SIZE // 2])
@@ -77,6 +78,12 @@ def test_three_replicas_move_their_data_one_sided_and_outlive_a_node(new_cluster
     assert json.loads(cluster.run(*bench, "--transport", "rdma").stdout)["bytes"] == SIZE
     wait_until(lambda: cluster.total("rdma_zero_copy_bytes") >= SIZE)
     show(cluster, "The first file read into registered memory")
+
+    # A client that is told nothing finds the devices.
+    read = cluster.total("rdma_read_bytes")
+    (cluster.folder / "third").write_bytes(second[:MIB])
+    cluster.run("cp", cluster.folder / "third", "spate:///third")
+    wait_until(lambda: cluster.total("rdma_read_bytes") >= read + 3 * MIB)
     print(cluster.run("status").stdout.decode())
 
 
@@ -85,14 +92,25 @@ def test_a_low_limit_on_locked_memory_is_named_with_its_fix(new_cluster):
     flags = ("--nodes", "1", "--rdma-devices", DEVICES[0])
     error = cluster.error_of(
         *("up", cluster.a, "--data", cluster.data, "--detach", "--transport", "rdma", *flags),
-        wrapper=LOW_LIMIT,
+        wrapper=with_lock_limit(8 * MIB),
     )
     assert "(memlock) is 8" in error
     assert "ulimit -l unlimited" in error
 
-    cluster.wrapper = LOW_LIMIT
+    cluster.wrapper = with_lock_limit(8 * MIB)
     cluster.up(*flags)
     (cluster.a / "file").write_bytes(b"by TCP")
     status = cluster.status()
     assert status["nodes"][-1]["transport"] == "tcp"
     assert any("ulimit -l unlimited" in note for note in status["notes"])
+
+
+def test_a_client_that_reaches_that_limit_goes_on_by_copying(new_cluster):
+    cluster = new_cluster().up("--transport", "rdma", "--replicas", "1")
+    # Each node's share of the 192 MiB of buffers is locked apart.
+    bench = ("bench", "write", "--size", "384M", "--depth", "192", "--transport", "rdma")
+    done = cluster.run(*bench, wrapper=with_lock_limit(256 * MIB))
+    assert done.stderr.count(b"RDMA is slowed down") == 1
+    assert b"ulimit -l unlimited" in done.stderr
+    wait_until(lambda: cluster.total("rdma_read_bytes") >= 384 * MIB)
+    assert 0 < cluster.total("rdma_zero_copy_bytes") < 384 * MIB

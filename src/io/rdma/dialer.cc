@@ -24,14 +24,15 @@ struct Dialer::Opened {
 
 Dialer::Dialer(Fabric& fabric, Queues& queues, Target target, Duration timeout,
                Callback<Connection> done)
-    : queues_(queues),
+    : fabric_(fabric),
+      queues_(queues),
       ticket_(target.ticket),
       done_(std::move(done)),
       mailbox_(std::make_shared<Mailbox>()) {
   mailbox_->dialer = this;
   queues.loop().post_after(timeout, [mailbox = mailbox_, timeout] {
     if (Dialer* self = mailbox->find()) {
-      self->finish(fail(ENOTCONN, "no answer in {:.1f} s", to_seconds(timeout)));
+      self->finish(fail(ENOTCONN, "no answer in {:.2g} s", to_seconds(timeout)));
     }
   });
   fabric.helpers().post([&fabric, mailbox = mailbox_, target = std::move(target)] {
@@ -97,6 +98,7 @@ void Dialer::finish(Result<> outcome) {
   Callback<Connection> done = std::move(done_);
   if (outcome) return done(std::move(connection_));
   connection_.link.reset();
+  if (outcome.error().code == ENOMEM) fabric_.exposures().make_do_with_less();
   done(path_text_.empty() ? fail(outcome.error()) : fail_about(path_text_, outcome.error()));
 }
 

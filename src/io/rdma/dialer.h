@@ -37,6 +37,7 @@ class Dialer {
   void on_greeting(const Result<std::string>& greeting);
   void finish(Result<> outcome);
 
+  Fabric& fabric_;
   Queues& queues_;
   const Ticket ticket_;
   Callback<Connection> done_;

@@ -14,6 +14,8 @@ constexpr unsigned blocks_per_arena = 16;
 constexpr size_t arena_bytes = blocks_per_arena * block_bytes;
 // Small enough to be pinned between two calls, whatever the size of the region.
 constexpr size_t tile_bytes = 4 * mib;
+// Enough for the largest buffer. Other threads wait meanwhile, so the rest of a call is staged.
+constexpr size_t max_new_tiles_per_call = 5;
 constexpr Duration pause_after_failure = 1s;
 
 void add_window(std::vector<wire::Window>& windows, const wire::Window& next) {
@@ -31,6 +33,7 @@ void add_window(std::vector<wire::Window>& windows, const wire::Window& next) {
 Offer::~Offer() {
   const std::lock_guard lock(owner_.mutex_);
   for (const Block& block : blocks_) block.arena->used_blocks &= ~(1U << block.index);
+  tiles_.clear();
   regions_.clear();
 }
 
@@ -91,9 +94,9 @@ bool Exposures::offer_directly(Offer& offer, const Buffer& bytes, Windows& windo
   for (size_t next = first; next < end;) {
     const size_t tile_start = next / tile_bytes * tile_bytes;
     const size_t tile_end = std::min(tile_start + tile_bytes, whole.size());
-    const Registration* tile =
-        find_tile(*offer.exposure_, whole.subspan(tile_start, tile_end - tile_start));
+    const Registration* tile = find_tile(offer, whole.subspan(tile_start, tile_end - tile_start));
     if (tile == nullptr) return false;
+    offer.tiles_.push_back(tile->region);
     found.push_back(tile->window_on(whole.subspan(next, std::min(end, tile_end) - next)));
     next = tile_end;
   }
@@ -104,15 +107,19 @@ bool Exposures::offer_directly(Offer& offer, const Buffer& bytes, Windows& windo
   return true;
 }
 
-const Registration* Exposures::find_tile(Exposure& exposure, std::span<std::byte> tile) {
+const Registration* Exposures::find_tile(Offer& offer, std::span<std::byte> tile) {
+  Exposure& exposure = *offer.exposure_;
   const auto known = exposure.tiles.find(tile.data());
   if (known != exposure.tiles.end()) return &known->second;
-  if (std::chrono::steady_clock::now() < paused_until_) return nullptr;
+  if (++offer.new_tiles_ > max_new_tiles_per_call ||
+      std::chrono::steady_clock::now() < tiles_paused_until_)
+    return nullptr;
   size_t count = 0;
   for (const auto& each : live_exposures()) count += each->tiles.size();
-  if (count >= limits_.tiles) return nullptr;
+  if (count >= max_tiles_) return nullptr;
   Result<Registration> added = exposure.domain->add(tile, Reach::peers);
   if (added) return &exposure.tiles.emplace(tile.data(), *std::move(added)).first->second;
+  tiles_paused_until_ = std::chrono::steady_clock::now() + pause_after_failure;
   note_failure(added.error());
   return nullptr;
 }
@@ -135,9 +142,11 @@ bool Exposures::take_block(Offer& offer) {
   auto arena = std::ranges::find_if(
       arenas, [](const Exposure::Arena& each) { return each.used_blocks != UINT16_MAX; });
   if (arena == arenas.end()) {
-    if (std::chrono::steady_clock::now() < paused_until_ || !make_room_for_arena()) return false;
+    if (std::chrono::steady_clock::now() < arenas_paused_until_ || !make_room_for_arena())
+      return false;
     Result<Registration> memory = offer.exposure_->domain->allocate(arena_bytes, Reach::peers);
     if (!memory) {
+      arenas_paused_until_ = std::chrono::steady_clock::now() + pause_after_failure;
       note_failure(memory.error());
       return false;
     }
@@ -166,8 +175,26 @@ bool Exposures::make_room_for_arena() {
   return false;
 }
 
+void Exposures::make_do_with_less() {
+  const std::lock_guard lock(mutex_);
+  shed_tiles();
+}
+
+// Those that calls are using stay pinned until the calls end.
+void Exposures::shed_tiles() {
+  size_t count = 0;
+  size_t kept = 0;
+  for (const auto& exposure : live_exposures()) {
+    auto& tiles = exposure->tiles;
+    count += tiles.size();
+    tiles.erase(std::next(tiles.begin(), std::ssize(tiles) / 2), tiles.end());
+    kept += tiles.size();
+  }
+  if (count > 0) max_tiles_ = kept;
+}
+
 void Exposures::note_failure(const Error& error) {
-  paused_until_ = std::chrono::steady_clock::now() + pause_after_failure;
+  if (error.code == ENOMEM) shed_tiles();
   if (!std::exchange(has_warned_, true)) log::warning("RDMA is slowed down: {}", error.message);
 }
 
@@ -208,6 +235,7 @@ Result<> Exposures::remove_region(const void* start) {
     tiles.erase(tiles.lower_bound(first), tiles.lower_bound(first + *found->second.size));
   }
   regions_.erase(found);
+  max_tiles_ = limits_.tiles;
   return {};
 }
 

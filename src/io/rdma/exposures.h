@@ -68,6 +68,8 @@ class Offer {
   const std::shared_ptr<Exposure> exposure_;
   wire::MemoryOfferT message_;
   std::vector<std::shared_ptr<const size_t>> regions_;
+  std::vector<std::shared_ptr<fid_mr>> tiles_;
+  size_t new_tiles_ = 0;
   std::vector<Block> blocks_;
   std::span<std::byte> room_;  // In the last block.
   std::vector<Stage> stages_;
@@ -80,7 +82,7 @@ class Exposures {
     size_t tiles = 262144;
   };
 
-  explicit Exposures(Limits limits) : limits_(limits) {}
+  explicit Exposures(Limits limits) : limits_(limits), max_tiles_(limits.tiles) {}
 
   Result<std::shared_ptr<Exposure>> for_server(const Device& device, const std::string& address);
 
@@ -93,6 +95,10 @@ class Exposures {
   // EBUSY while a call has been offered any of it. Afterwards no server can reach it.
   Result<> remove_region(const void* start);
 
+  // For when no more memory can be locked: unpins half of the tiles, and keeps to that many until
+  // a region is removed, so that connections and staging have room.
+  void make_do_with_less();
+
  private:
   friend Offer;
   using Windows = std::vector<wire::Window>;
@@ -104,17 +110,21 @@ class Exposures {
 
   bool offer_directly(Offer& offer, const Buffer& bytes, Windows& windows);
   bool stage(Offer& offer, size_t buffer, size_t size, Windows& windows);
-  const Registration* find_tile(Exposure& exposure, std::span<std::byte> tile);
+  const Registration* find_tile(Offer& offer, std::span<std::byte> tile);
   bool take_block(Offer& offer);
   bool make_room_for_arena();
+  void shed_tiles();
   void note_failure(const Error& error);
   std::vector<std::shared_ptr<Exposure>> live_exposures();
 
   const Limits limits_;
   std::mutex mutex_;
+  size_t max_tiles_;
   std::map<std::pair<std::string, std::string>, std::weak_ptr<Exposure>> exposures_;
   std::map<const std::byte*, Region> regions_;
-  TimePoint paused_until_;  // Nothing is registered for a while after a failure.
+  // A failure to register is not tried again at once.
+  TimePoint tiles_paused_until_;
+  TimePoint arenas_paused_until_;
   bool has_warned_ = false;
 };
 

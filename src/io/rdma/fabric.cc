@@ -31,6 +31,7 @@ Result<const std::vector<Device>*> Fabric::devices() {
     const std::lock_guard lock(mutex_);
     usable_ = std::move(opened);
   });
+  is_settled_ = true;
   SPATE_TRY(check_usable());
   return &devices_;
 }

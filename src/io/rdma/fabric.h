@@ -22,6 +22,8 @@ class Fabric {
   Result<> check_usable() const;
   // Blocks the first time, for up to seconds.
   Result<const std::vector<Device>*> devices();
+  // Whether that would not block.
+  bool is_settled() const { return is_settled_; }
   // For a caller that does without them if need be. Logs the cause of that, once.
   Result<const std::vector<Device>*> devices_or_warn();
 
@@ -42,6 +44,7 @@ class Fabric {
   bool is_required_ = false;
   std::atomic<bool> has_warned_ = false;
   std::once_flag opening_;
+  std::atomic<bool> is_settled_ = false;
   std::vector<Device> devices_;
   mutable std::mutex mutex_;
   Result<> usable_;

@@ -8,7 +8,9 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <list>
 #include <new>
+#include <vector>
 
 #include "base/fork.h"
 #include "base/log.h"
@@ -21,20 +23,30 @@ constexpr uint32_t api_version = FI_VERSION(1, 11);
 std::atomic<pid_t> loader = 0;
 
 // For a setting that is read once, while the library starts. One that the user has made stands.
+// setenv() could free the environment under another thread's getenv(), so a copy takes its place.
 class TemporaryVariable {
  public:
-  TemporaryVariable(const char* name, const char* value)
-      : name_(std::getenv(name) == nullptr ? name : nullptr) {
-    if (name_ != nullptr) setenv(name_, value, 0);
+  // Both are literals.
+  TemporaryVariable(const char* name, const char* assignment) : name_(name) {
+    if (std::getenv(name) != nullptr) return;
+    // Never freed, since a reader may be in one at any time.
+    static auto* const copies = new std::list<std::vector<char*>>;
+    std::vector<char*>& copy = copies->emplace_back();
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry)
+      copy.push_back(*entry);
+    copy.insert(copy.end(), {const_cast<char*>(assignment), nullptr});
+    environ = copy.data();
+    is_set_ = true;
   }
   TemporaryVariable(const TemporaryVariable&) = delete;
   TemporaryVariable& operator=(const TemporaryVariable&) = delete;
   ~TemporaryVariable() {
-    if (name_ != nullptr) unsetenv(name_);
+    if (is_set_) unsetenv(name_);
   }
 
  private:
   const char* name_;
+  bool is_set_ = false;
 };
 
 }  // namespace
@@ -56,9 +68,9 @@ bool Library::is_inherited() { return loader != 0 && loader != getpid(); }
 
 Result<> Library::start() {
   // The cache would open all that is registered to every peer, and keep a closed key working.
-  const TemporaryVariable no_cache("FI_MR_CACHE_MAX_COUNT", "0");
+  const TemporaryVariable no_cache("FI_MR_CACHE_MAX_COUNT", "FI_MR_CACHE_MAX_COUNT=0");
   // Or else a library that it links takes over SIGINT, SIGTERM and the signals of a crash.
-  const TemporaryVariable no_handlers("IPATH_NO_BACKTRACE", "1");
+  const TemporaryVariable no_handlers("IPATH_NO_BACKTRACE", "IPATH_NO_BACKTRACE=1");
 
   const char* named = std::getenv("SPATE_FABRIC_LIBRARY");
   const std::string path = named != nullptr && *named != '\0' ? named : "libfabric.so.1";

@@ -2,37 +2,34 @@
 
 #include <rdma/fi_cm.h>
 
-#include "base/log.h"
 #include "io/asio.h"
 
 namespace spate::io::rdma {
 
-Knock::~Knock() {
-  if (request_) fi_reject(door_.get(), request_->handle, nullptr, 0);
-}
-
 Result<std::unique_ptr<MessageLink>> Knock::accept(Queues& queues, const Ticket& ticket) {
-  std::shared_ptr<fid_ep> endpoint = SPATE_TRY(open_endpoint(pool_->domain(), *request_));
-  request_.reset();  // It is the endpoint's now.
-  auto link = MessageLink::make(queues, pool_->domain(), std::move(endpoint));
-  if (!link && link.error().code == ENOMEM) pool_->note_trouble(link.error());
+  auto link = MessageLink::make(queues, pool->domain(), std::move(endpoint));
+  if (!link && link.error().code != ENOTCONN) pool->note_trouble(link.error());
   if (link) SPATE_TRY((*link)->accept(ticket.greeting_of("server")));
   return link;
 }
 
 Result<std::unique_ptr<Listener>> Listener::listen(EventLoop& loop, Fabric& fabric, bool is_local) {
   const TransportOptions& options = fabric.options();
-  std::unique_ptr<Listener> listener(new Listener(loop, options.provider));
+  std::unique_ptr<Listener> listener(new Listener(loop, options));
   for (const Device& device : *SPATE_TRY(fabric.devices())) {
     // To libfabric's tcp provider, every interface is a device.
     const bool is_chosen =
         options.has_real_devices() || !options.devices.empty() || device.is_loopback() == is_local;
     if (!is_chosen) continue;
     if (const Result<> opened = listener->open_door(device); !opened) {
-      return fail_about(device.text(), opened.error());
+      listener->start_problem_ = fail_about(device.text(), opened.error()).error().message;
     }
   }
-  if (listener->doors_.empty()) return fail(ENODEV, "no RDMA device suits the address to serve on");
+  if (listener->doors_.empty()) {
+    const std::string& problem = listener->start_problem_;
+    return fail(ENODEV, "{}",
+                problem.empty() ? "no RDMA device suits the address to serve on" : problem);
+  }
   listener->keep_sweeping();
   return listener;
 }
@@ -62,7 +59,7 @@ Result<> Listener::open_door(const Device& device) {
 wire::RdmaOfferT Listener::offer(const ClusterKey& key, const Transcript& transcript,
                                  Duration lifetime, OnKnock on_knock) {
   wire::RdmaOfferT offer;
-  offer.provider = provider_;
+  offer.provider = options_.provider;
   offer.ticket = ++last_ticket_;
   for (const Door& door : doors_) {
     if (door.pool->check_untroubled()) offer.addresses.push_back(door.address);
@@ -72,15 +69,31 @@ wire::RdmaOfferT Listener::offer(const ClusterKey& key, const Transcript& transc
   return offer;
 }
 
-void Listener::on_event(size_t door, Result<EventQueue::Event> event) {
+// Before libfabric 1.21, the verbs provider never frees a request that is rejected.
+void Listener::refuse(const Door& door, fi_info& request) const {
+  if (options_.has_real_devices() && open_endpoint(door.pool->domain(), request)) return;
+  fi_reject(door.handle.get(), request.handle, nullptr, 0);
+}
+
+void Listener::on_event(size_t door_index, Result<EventQueue::Event> event) {
+  // Accepting takes a disk's loop a while. The rest of a crowd starts by TCP, and comes back.
+  constexpr long max_waiting_knocks = 128;
   if (!event || event->kind != FI_CONNREQ) return;
-  Knock knock(doors_[door].handle, std::move(event->request), doors_[door].pool);
+  const Door& door = doors_[door_index];
   const auto found = expected_.find(Ticket::number_in(event->greeting).value_or(0));
-  if (found == expected_.end() || !found->second.ticket.is_greeting_of("client", event->greeting)) {
-    return log::debug("refused an RDMA connection that had no valid ticket");
+  if (found == expected_.end() || !found->second.ticket.is_greeting_of("client", event->greeting) ||
+      places_.use_count() > max_waiting_knocks) {
+    return refuse(door, *event->request);
   }
   Expected expected = std::move(expected_.extract(found).mapped());
-  expected.on_knock(std::move(knock), std::move(expected.ticket));
+  // At once: until a request has its endpoint, the verbs provider takes news of it for news of the
+  // listener, and corrupts that.
+  auto endpoint = open_endpoint(door.pool->domain(), *event->request);
+  if (!endpoint) {
+    door.pool->note_trouble(endpoint.error());
+    return refuse(door, *event->request);
+  }
+  expected.on_knock({*std::move(endpoint), door.pool, places_}, std::move(expected.ticket));
 }
 
 void Listener::keep_sweeping() {
@@ -91,14 +104,14 @@ void Listener::keep_sweeping() {
 
 wire::TransportReportT Listener::report() const {
   wire::TransportReportT report;
-  report.provider = provider_;
+  report.provider = options_.provider;
+  report.problem = start_problem_;
   for (const Door& door : doors_) {
     report.devices.push_back(door.pool->domain().device().text());
-    if (const Result<> fine = door.pool->check_untroubled(); !fine) {
-      report.problem = fine.error().message;
-      report.needs_attention = true;
-    }
+    const Result<> fine = door.pool->check_untroubled();
+    if (!fine) report.problem = fine.error().message;
   }
+  report.needs_attention = !report.problem.empty();
   return report;
 }
 

@@ -11,22 +11,13 @@
 namespace spate::io::rdma {
 
 // A request for a connection. It may pass to another loop, and is refused if it is dropped.
-class Knock {
- public:
-  Knock(std::shared_ptr<fid_pep> door, Info request, std::shared_ptr<PinnedPool> pool)
-      : door_(std::move(door)), request_(std::move(request)), pool_(std::move(pool)) {}
-  Knock(Knock&&) = default;
-  Knock& operator=(Knock&&) = delete;
-  ~Knock();
+struct Knock {
+  std::shared_ptr<fid_ep> endpoint;
+  std::shared_ptr<PinnedPool> pool;
+  std::shared_ptr<void> place;  // Among those that wait to be accepted.
 
   // At most once.
   Result<std::unique_ptr<MessageLink>> accept(Queues& queues, const Ticket& ticket);
-  const std::shared_ptr<PinnedPool>& pool() const { return pool_; }
-
- private:
-  std::shared_ptr<fid_pep> door_;
-  Info request_;
-  std::shared_ptr<PinnedPool> pool_;
 };
 
 class Listener {
@@ -59,17 +50,20 @@ class Listener {
     OnKnock on_knock;
   };
 
-  Listener(EventLoop& loop, std::string provider) : loop_(loop), provider_(std::move(provider)) {}
+  Listener(EventLoop& loop, TransportOptions options) : loop_(loop), options_(std::move(options)) {}
 
   Result<> open_door(const Device& device);
-  void on_event(size_t door, Result<EventQueue::Event> event);
+  void refuse(const Door& door, fi_info& request) const;
+  void on_event(size_t door_index, Result<EventQueue::Event> event);
   void keep_sweeping();
 
   EventLoop& loop_;
-  const std::string provider_;
+  const TransportOptions options_;
   std::vector<Door> doors_;
   std::unordered_map<uint64_t, Expected> expected_;
   uint64_t last_ticket_ = 0;
+  const std::shared_ptr<void> places_ = std::make_shared<char>();
+  std::string start_problem_;  // Of a device that was left out.
 };
 
 }  // namespace spate::io::rdma

@@ -11,7 +11,10 @@ constexpr uint32_t full_credits = 8;
 // A message starts with the number of credits that it returns. One with nothing more costs none,
 // and returns at least half of them, so that no more than two such are ever on their way.
 constexpr size_t prefix_bytes = sizeof(uint32_t);
-constexpr size_t slot_count = full_credits + 2;
+// In place of that number, these ask for a sign of life, one at a time, and give it.
+constexpr uint32_t ping = 1U << 31;
+constexpr uint32_t pong = 1U << 30;
+constexpr size_t slot_count = full_credits + 3;
 static_assert(slot_count == max_receives);
 
 // Copies between `bytes` and the front of `pieces`, and takes that much off both.
@@ -108,6 +111,13 @@ void MessageLink::on_message(const Buffer& slot, size_t size) {
   if (fault_) return;
   uint32_t returned = 0;
   std::memcpy(&returned, slot.data(), prefix_bytes);
+  has_heard_ = true;
+  if (size == prefix_bytes && (returned == ping || returned == pong)) {
+    expect_message(slot);
+    if (returned == pong) is_pong_due_ = false;
+    if (returned == ping) unsent_signal_ = pong;
+    return send_signals();
+  }
   if (size < prefix_bytes || size > slot.size() || returned > full_credits - credits_ ||
       (size > prefix_bytes && arrivals_.size() + credits_owed_ == full_credits)) {
     return on_broken({EPROTO, "malformed message: it breaks the rules of flow control"});
@@ -131,7 +141,7 @@ Result<size_t> MessageLink::receive(std::span<iovec> into) {
     arrivals_.pop_front();
     ++credits_owed_;
   }
-  return_credits();
+  send_signals();
   return total;
 }
 
@@ -142,7 +152,7 @@ Result<size_t> MessageLink::send(std::span<iovec> pieces, bool) {
     const size_t count = copy_pieces(room, pieces, /*into_pieces=*/false);
     if (count == 0) break;
     --credits_;
-    send_message(count);
+    send_message(std::exchange(credits_owed_, 0), count);
     total += count;
   }
   if (fault_) return fail(*fault_);
@@ -150,23 +160,37 @@ Result<size_t> MessageLink::send(std::span<iovec> pieces, bool) {
 }
 
 // The data is in the last free slot.
-void MessageLink::send_message(size_t data_bytes) {
+void MessageLink::send_message(uint32_t prefix, size_t data_bytes) {
   const Buffer slot = free_slots_.back();
   free_slots_.pop_back();
-  const uint32_t returned = std::exchange(credits_owed_, 0);
-  std::memcpy(slot.data(), &returned, prefix_bytes);
+  std::memcpy(slot.data(), &prefix, prefix_bytes);
   endpoint_->submit({.kind = Operation::Kind::send,
                      .local = slot.slice(0, prefix_bytes + data_bytes),
                      .region = slots_.region,
                      .done = [this, slot](size_t) {
                        free_slots_.push_back(slot);
-                       return_credits();
+                       send_signals();
                        wake_waiters();
                      }});
 }
 
-void MessageLink::return_credits() {
-  if (!fault_ && credits_owed_ >= full_credits / 2 && !free_slots_.empty()) send_message(0);
+// The messages that cost no credit.
+void MessageLink::send_signals() {
+  if (!fault_ && credits_owed_ >= full_credits / 2 && !free_slots_.empty()) {
+    send_message(std::exchange(credits_owed_, 0), 0);
+  }
+  if (!fault_ && unsent_signal_ != 0 && !free_slots_.empty()) {
+    send_message(std::exchange(unsent_signal_, 0), 0);
+  }
+}
+
+bool MessageLink::check_for_life() {
+  if (std::exchange(has_heard_, false)) return true;
+  if (!std::exchange(is_pong_due_, true)) {
+    unsent_signal_ = ping;
+    send_signals();
+  }
+  return false;
 }
 
 void MessageLink::when_readable(Task task) {

@@ -25,6 +25,10 @@ class MessageLink final : public Link {
   // does not tell at all while a child of the peer lives on.
   void hang_on(std::unique_ptr<Link> lifeline);
 
+  // Whether anything has come since the last call. If not, asks the peer for a sign of life, which
+  // it gives even while it is not reading.
+  bool check_for_life();
+
   // `task` runs later, unless the link is destroyed first.
   void when_broken(Task task);
 
@@ -54,8 +58,8 @@ class MessageLink final : public Link {
   bool can_send() const { return credits_ > 0 && !free_slots_.empty(); }
   void expect_message(const Buffer& slot);
   void on_message(const Buffer& slot, size_t size);
-  void send_message(size_t data_bytes);
-  void return_credits();
+  void send_message(uint32_t prefix, size_t data_bytes);
+  void send_signals();
   void watch_lifeline();
   void wake_waiters();
   void on_broken(const Error& cause);
@@ -66,6 +70,9 @@ class MessageLink final : public Link {
   std::deque<Arrival> arrivals_;
   uint32_t credits_ = 0;
   uint32_t credits_owed_ = 0;
+  uint32_t unsent_signal_ = 0;
+  bool has_heard_ = false;
+  bool is_pong_due_ = false;
   std::list<Transfer> transfers_;
   uint64_t transferred_bytes_ = 0;
   std::optional<Error> fault_;

@@ -3,9 +3,10 @@
 #include <fcntl.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_errno.h>
+#include <sys/resource.h>
 
 #include <array>
-#include <cstring>
+#include <atomic>
 
 #include "io/asio.h"
 
@@ -18,6 +19,20 @@ constexpr size_t max_greeting_bytes = 256;
 constexpr uint64_t contexts_per_endpoint = max_receives + max_transmits;
 constexpr Duration pause_after_fault = 10ms;
 
+std::atomic<size_t> queue_count = 0;
+
+// A program that has enough descriptors with TCP must not run out of them for the sake of RDMA.
+Result<> check_descriptor_share() {
+  constexpr size_t descriptors_per_queue = 4;
+  rlimit limit{};
+  SPATE_CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+  if (queue_count * descriptors_per_queue <= limit.rlim_cur / 4) return {};
+  return fail(EMFILE,
+              "RDMA has taken a quarter of the {} files that may be open; raise that with 'ulimit "
+              "-n' or LimitNOFILE",
+              limit.rlim_cur);
+}
+
 }  // namespace
 
 struct WatchedQueue::Descriptor : asio::posix::stream_descriptor {
@@ -25,9 +40,11 @@ struct WatchedQueue::Descriptor : asio::posix::stream_descriptor {
 };
 
 WatchedQueue::WatchedQueue(EventLoop& loop, std::shared_ptr<fid_fabric> fabric)
-    : loop_(loop), fabric_(std::move(fabric)) {}
+    : loop_(loop), fabric_(std::move(fabric)) {
+  ++queue_count;
+}
 
-WatchedQueue::~WatchedQueue() = default;
+WatchedQueue::~WatchedQueue() { --queue_count; }
 
 Result<> WatchedQueue::watch(fid* queue) {
   int descriptor = -1;
@@ -96,6 +113,7 @@ Result<std::shared_ptr<CompletionQueue>> CompletionQueue::open(EventLoop& loop,
                                                                const Domain& domain,
                                                                size_t max_endpoints) {
   const std::shared_ptr<CompletionQueue> queue(new CompletionQueue(loop, domain.device().fabric));
+  SPATE_TRY(check_descriptor_share());
   fi_cq_attr attributes{.size = max_endpoints * contexts_per_endpoint,
                         .format = FI_CQ_FORMAT_MSG,
                         .wait_obj = FI_WAIT_FD};

@@ -14,7 +14,7 @@
 namespace spate::io::rdma {
 
 // The most operations that one endpoint has with the device at a time.
-inline constexpr size_t max_receives = 10;
+inline constexpr size_t max_receives = 11;
 inline constexpr size_t max_transmits = 64;
 
 class WatchedQueue : public std::enable_shared_from_this<WatchedQueue> {

@@ -1,4 +1,6 @@
 // What each end of an RDMA connection can and cannot reach, tried with real reads and writes.
+#include <sys/resource.h>
+
 #include <set>
 
 #include "io/rdma/listener.h"
@@ -25,12 +27,14 @@ class Reaching : public ::testing::Test {
   Result<Pair*> connect(const std::string& server, const ClusterKey& servers_key = key) {
     Pair& pair = pairs.emplace_back();
     const Transcript transcript{Lane::read, make_nonce(), make_nonce()};
+    uint64_t number = 0;
     const wire::RdmaOfferT offer = must(loop.run([&]() -> Result<wire::RdmaOfferT> {
       return listener->offer(key, transcript, 60s, [&](Knock knock, const Ticket&) {
-        pair.server = must(knock.accept(queues, {servers_key, transcript, pairs.size()}));
-        pair.pool = knock.pool();
+        pair.server = must(knock.accept(queues, {servers_key, transcript, number}));
+        pair.pool = knock.pool;
       });
     }));
+    number = offer.ticket;
     pair.caller = SPATE_TRY(RawPeer::dial(
         fabric, queues,
         {server, Lane::read, {offer.addresses.front()}, {key, transcript, offer.ticket}}));
@@ -116,6 +120,60 @@ TEST_F(Reaching, StagingMemoryThatPassesToAnotherServerIsClosedToTheFirst) {
   offer = offer_to(second, large);
   ASSERT_NE(offer, nullptr);
   EXPECT_TRUE(fails_with(read_as_server(first, window), ENOTCONN));
+}
+
+TEST_F(Reaching, ATileThatIsShedStaysOpenForItsCallAlone) {
+  must(fabric.register_memory(secret.span()));
+  Pair& pair = *must(connect("server"));
+  std::unique_ptr<Offer> offer = offer_to(pair, secret);
+  const wire::Window window = offer->message().payload.at(0);
+  fabric.exposures().make_do_with_less();
+  EXPECT_FALSE(offer_to(pair, secret)->is_direct());
+  EXPECT_TRUE(must(read_as_server(pair, window)) == secret.view());
+  offer.reset();
+  EXPECT_TRUE(fails_with(read_as_server(pair, window), ENOTCONN));
+}
+
+TEST_F(Reaching, ConnectionsTakeNoMoreThanTheirShareOfDescriptors) {
+  rlimit usual{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
+  const rlimit low{256, usual.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &low), 0);
+  const Device& device = must(fabric.devices())->front();
+  std::vector<std::shared_ptr<CompletionQueue>> opened;
+  const Result<> outcome = loop.run([&]() -> Result<> {
+    while (true) opened.push_back(SPATE_TRY(queues.completions(*must(Domain::open(device)))));
+  });
+  setrlimit(RLIMIT_NOFILE, &usual);
+  loop.stop();
+  EXPECT_TRUE(fails_with(outcome, EMFILE, "ulimit -n"));
+  EXPECT_EQ(opened.size(), 15);  // The listener has one too.
+}
+
+TEST_F(Reaching, ARequestThatIsWithdrawnBeforeItIsAcceptedHarmsNothing) {
+  std::optional<Knock> kept;
+  const Transcript transcript{Lane::read, make_nonce(), make_nonce()};
+  std::optional<Dialer> dialer;
+  must(wait_for<void>([&](Callback<> done) {
+    loop.post([&, done = std::move(done)]() mutable {
+      const wire::RdmaOfferT offer = listener->offer(
+          key, transcript, 60s, [&, done = std::move(done)](Knock knock, const Ticket&) mutable {
+            kept = std::move(knock);
+            loop.post([&, done = std::move(done)]() mutable {
+              dialer.reset();
+              done({});
+            });
+          });
+      dialer.emplace(
+          fabric, queues,
+          Dialer::Target{"server", Lane::read, offer.addresses, {key, transcript, offer.ticket}},
+          60s, [](auto) {});
+    });
+  }));
+  Pair& pair = *must(connect("server"));
+  kept.reset();
+  EXPECT_TRUE(must(read_as_server(pair, offer_to(pair, secret)->message().payload.at(0))) ==
+              secret.view());
 }
 
 TEST_F(Reaching, WhatAnswersWithoutTheKeyIsHungUpOn) {

@@ -199,6 +199,19 @@ TEST_F(Rdma, ACallerThatWasLeftWithTcpTakesUpRdmaLaterWithoutLosingACall) {
   EXPECT_TRUE(comes_true([this] { return traffic().tcp_connections == 0; }));
 }
 
+TEST_F(Rdma, AConnectionOutlivesALongWaitForMemoryButNotSilence) {
+  listen({.lane_bytes = mib});
+  const Call read{.method = Method::read, .landing = {Buffer::allocate(mib)}};
+  auto first = start(read);
+  auto second = start(read);  // The server reads nothing behind this one.
+  await_held(1);
+  EXPECT_EQ(first.wait_for(7s), std::future_status::timeout);
+  must(server_loop->run([&]() -> Result<> {
+    EXPECT_TRUE(fails_with(first.get(), ENOTCONN, "nothing comes by RDMA"));
+    return {};
+  }));
+}
+
 TEST_F(Rdma, AForkedChildUsesTcpAndLeavesTheParentsConnectionWhole) {
   const Buffer region = register_region();
   const Call call{.method = Method::write,
