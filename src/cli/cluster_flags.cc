@@ -18,9 +18,10 @@ void declare_transport(Command& command, std::string& mode, std::string& devices
     devices = fmt::to_string(fmt::join(SPATE_TRY(io::parse_device_list(all)), ","));
     return {};
   };
-  command.option("--rdma-devices",
-                 {.placeholder = "NAME,...", .store = add_devices, .repeats = true},
-                 "Devices, interfaces or addresses (default: $SPATE_RDMA_DEVICES, else all)");
+  command.option(
+      "--rdma-devices",
+      {.placeholder = "NAME,...", .store = add_devices, .repeats = true, .takes_one_word = true},
+      "Devices, interfaces or addresses (default: $SPATE_RDMA_DEVICES, else all)");
   command.option("--rdma-provider", as_choice(provider, {"verbs", "tcp"}),
                  "libfabric's; tcp is for trials (default: $SPATE_RDMA_PROVIDER, else verbs)");
 }

@@ -38,6 +38,7 @@ const CLI::Option* declare(CLI::App& app, const Flag& flag) {
   CLI::Option* option = app.add_option(flag.names, CLI::callback_t(), help);
   option->type_name(flag.value.placeholder);
   if (flag.hidden) option->group("");
+  if (flag.value.takes_one_word) return option->take_all();
   if (flag.value.repeats) return option->expected(1, -1)->allow_extra_args();
   return flag.kind == Flag::Kind::option ? option->take_last() : option;
 }

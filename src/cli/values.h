@@ -18,6 +18,8 @@ struct Value {
   std::string placeholder;  // For --help, such as "SIZE".
   std::function<Result<>(std::string_view)> store;
   bool repeats = false;
+  // One that repeats takes all the words that follow it, unless arguments may be among them.
+  bool takes_one_word = false;
 };
 
 // Reads "30", "30s", "1.5 s", "250ms", "2m" or "1h". A bare number is in seconds.

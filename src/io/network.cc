@@ -97,8 +97,9 @@ class Router final : public Network {
 
   // It leaves the call time to go by TCP. The first has to wait for the devices to open too.
   Duration patience_of(const Call& call) const {
-    const bool is_first = fabric_ != nullptr && !fabric_->is_settled();
-    return std::min(is_first ? long_patience : short_patience, call.timeout / 2);
+    const bool is_patient = fabric_ != nullptr && (!fabric_->is_settled() ||
+                                                   fabric_->options().mode == TransportMode::rdma);
+    return std::min(is_patient ? long_patience : short_patience, call.timeout / 2);
   }
 
   std::shared_ptr<Channel> connect(const std::string& address, Lane lane, const Route& route,

@@ -17,6 +17,8 @@ struct TransportOptions {
   std::vector<std::string> devices;
   // libfabric's: "verbs", or "tcp" to try the RDMA path without a device.
   std::string provider = "verbs";
+  // With `rdma`: wait as long for it, but then use TCP rather than fail.
+  bool may_fall_back = false;
 
   bool has_real_devices() const { return provider != "tcp"; }
 };

@@ -19,7 +19,7 @@ Result<> NodeTransport::start(io::TransportOptions options, io::Server& listener
     return {};
   }
   const bool is_declined = options.mode == io::TransportMode::tcp;
-  if (is_required) options.mode = io::TransportMode::automatic;
+  options.may_fall_back = true;
   auto fabric = std::make_unique<io::rdma::Fabric>(std::move(options));
   const bool has_hardware = fabric->check_usable().has_value();
   const Result<> offered = listener.offer_rdma(*fabric);

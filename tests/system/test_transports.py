@@ -19,7 +19,7 @@ def cat(cluster, *flags):
 def test_clients_of_both_kinds_share_a_cluster_and_status_tells_what_each_moved(new_cluster):
     cluster = new_cluster().up(*RDMA)
     (cluster.a / "file").write_bytes(DATA)
-    assert cat(cluster, *SOFTWARE) == DATA
+    assert cat(cluster, *SOFTWARE, "--rdma-devices", "lo", "--rdma-devices", "127.0.0.1") == DATA
     assert cat(cluster, "--transport", "tcp", *SOFTWARE) == DATA
     expected = {"rdma_read": 3, "rdma_write": 1, "rdma_message": 0, "tcp": 1}
     wait_until(

@@ -14,7 +14,7 @@ Fabric::Fabric(TransportOptions options, Exposures::Limits limits)
     usable_ = fail(Library::load().error());
     log::warning("using TCP instead of RDMA: {}", usable_.error().message);
   } else {
-    is_required_ = options_.mode == TransportMode::rdma;
+    is_required_ = options_.mode == TransportMode::rdma && !options_.may_fall_back;
     if (options_.has_real_devices()) usable_ = check_for_hardware();
   }
 }
