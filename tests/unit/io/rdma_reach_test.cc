@@ -224,3 +224,9 @@ TEST(RdmaPaths, KeepToTheirSubnetsAndSpreadOverTheDevices) {
 
 }  // namespace
 }  // namespace spate::io::rdma
+
+// The tcp provider keeps a few bytes for each request whose endpoint is closed without accepting
+// it. NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {
+  return "leak:libfabric.so\n";
+}
