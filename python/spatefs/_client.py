@@ -61,7 +61,9 @@ class Client:
         transport: Literal["auto", "tcp", "rdma"] | None = None,
         rdma_devices: str | Sequence[str] | None = None,
     ) -> None:
-        self._link = Link(find_settings(cluster, key_file, deadline, io_threads, transport, rdma_devices))
+        self._link = Link(
+            find_settings(cluster, key_file, deadline, io_threads, transport, rdma_devices)
+        )
         self._link.connection()
 
     def __repr__(self) -> str:

@@ -27,11 +27,18 @@ class Settings(NamedTuple):
     def connect(self) -> _native.Connection:
         cluster, key_file = os.fsencode(self.cluster), os.fsencode(self.key_file)
         transport, devices = os.fsencode(self.transport), os.fsencode(self.rdma_devices)
-        return _native.connect(cluster, key_file, self.deadline, self.io_threads or 0, transport, devices)
+        return _native.connect(
+            cluster, key_file, self.deadline, self.io_threads or 0, transport, devices
+        )
 
 
 def find_settings(
-    cluster: str | None, key_file: AnyPath | None, deadline: float | None, io_threads: int | None, transport: str | None = None, rdma_devices: str | Sequence[str] | None = None
+    cluster: str | None,
+    key_file: AnyPath | None,
+    deadline: float | None,
+    io_threads: int | None,
+    transport: str | None = None,
+    rdma_devices: str | Sequence[str] | None = None,
 ) -> Settings:
     """Fills in what is not given, so that the settings mean the same in any process."""
     if deadline is not None and not deadline > 0:
@@ -49,7 +56,14 @@ def find_settings(
         advice = str(error.strerror).replace("--cluster ", "cluster=")
         raise OSError(error.errno, advice.replace("--key-file ", "key_file=")) from None
     seconds = None if deadline is None else float(deadline)
-    return Settings(os.fsdecode(addresses), os.path.abspath(os.fsdecode(key)), seconds, io_threads, transport or "", devices)
+    return Settings(
+        os.fsdecode(addresses),
+        os.path.abspath(os.fsdecode(key)),
+        seconds,
+        io_threads,
+        transport or "",
+        devices,
+    )
 
 
 class Link:

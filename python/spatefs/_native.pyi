@@ -80,6 +80,12 @@ def page_keys(
 ) -> bytes: ...
 def find_cluster(cluster: bytes, key_file: bytes, /) -> tuple[bytes, bytes]: ...
 def connect(
-    cluster: bytes, key_file: bytes, deadline: float | None, io_threads: int, transport: bytes, rdma_devices: bytes, /
+    cluster: bytes,
+    key_file: bytes,
+    deadline: float | None,
+    io_threads: int,
+    transport: bytes,
+    rdma_devices: bytes,
+    /,
 ) -> Connection: ...
 def crc32(data: Loan, seed: int, /) -> int: ...

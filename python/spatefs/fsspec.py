@@ -67,7 +67,9 @@ class SpateFileSystem(AbstractFileSystem):  # type: ignore[misc]
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._client = shared_client(find_settings(cluster, key_file, deadline, io_threads, transport, rdma_devices))
+        self._client = shared_client(
+            find_settings(cluster, key_file, deadline, io_threads, transport, rdma_devices)
+        )
         self._strip_protocol = self._strip_own_cluster  # type: ignore[method-assign]
 
     @classmethod

@@ -30,7 +30,9 @@ class Namespace:
         self.run("ip", "-batch", "-", script="\n".join(commands))
 
     def link(self, name):
-        shown = subprocess.check_output([*self.enter, "ip", "-json", "-stats", "link", "show", name])
+        shown = subprocess.check_output(
+            [*self.enter, "ip", "-json", "-stats", "link", "show", name]
+        )
         return json.loads(shown)[0]
 
     def close(self):

@@ -36,7 +36,14 @@ CacheItem = struct(
     key=c_char_p, key_length=c_size_t, buffer=c_void_p, length=c_size_t, result=c_int64
 )
 Options = struct(
- size=c_size_t, cluster=c_char_p, key_file=c_char_p, deadline_ms=c_uint32, io_threads=c_uint32, transport=c_char_p, rdma_devices=c_char_p, rdma_provider=c_char_p,
+    size=c_size_t,
+    cluster=c_char_p,
+    key_file=c_char_p,
+    deadline_ms=c_uint32,
+    io_threads=c_uint32,
+    transport=c_char_p,
+    rdma_devices=c_char_p,
+    rdma_provider=c_char_p,
 )
 PageScope = struct(
     size=c_size_t, model=c_char_p, dtype=c_char_p, salt=c_char_p, page_tokens=c_uint32

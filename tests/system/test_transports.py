@@ -61,7 +61,9 @@ def test_a_client_without_libfabric_uses_tcp_unless_rdma_is_required(new_cluster
     assert done.stderr.count(b"using TCP instead of RDMA: cannot load libfabric") == 1
     assert "install libfabric1" in cluster.error_of("cat", *RDMA, "spate:///file")
     (cluster.folder / "b").mkdir()
-    assert "install libfabric1" in cluster.error_of("mount", cluster.folder / "b", "--detach", *RDMA)
+    assert "install libfabric1" in cluster.error_of(
+        "mount", cluster.folder / "b", "--detach", *RDMA
+    )
 
 
 def test_a_missing_device_and_a_bad_setting_are_named(cluster):
@@ -80,7 +82,9 @@ def test_a_chain_may_mix_nodes_with_and_without_rdma(hosted):
     hosted.environment["SPATE_RDMA_PROVIDER"] = "tcp"
     cluster = hosted.start([RDMA, RDMA, ("--transport", "tcp")])
     (cluster.a / "file").write_bytes(DATA * 4)
-    wait_until(lambda: cluster.total("rdma_read_bytes") + cluster.total("tcp_bytes") >= 12 * len(DATA))
+    wait_until(
+        lambda: cluster.total("rdma_read_bytes") + cluster.total("tcp_bytes") >= 12 * len(DATA)
+    )
     *with_it, without = (cluster.node_on(host) for host in cluster.storage)
     for way in ("rdma_read_bytes", "tcp_bytes"):
         assert sum(node["counters"][way] for node in with_it) > 0
@@ -102,11 +106,15 @@ def test_a_load_goes_on_by_tcp_while_the_rdma_network_is_down_and_then_returns_t
         wait_until(lambda: cluster.total("tcp_bytes") > by_tcp)
         cluster.mend_network()
 
+        def carried():
+            counters = cluster.status()["counters"]
+            return counters["tcp_bytes"], counters["rdma_read_bytes"]
+
         def goes_by_rdma_alone():
-            by_tcp, by_rdma = cluster.total("tcp_bytes"), cluster.total("rdma_read_bytes")
+            before = carried()
             load.advance()
-            wait_until(lambda: cluster.total("rdma_read_bytes") + cluster.total("tcp_bytes") > by_tcp + by_rdma + 64 * MIB)
-            return cluster.total("tcp_bytes") == by_tcp
+            wait_until(lambda: sum(carried()) > sum(before) + 64 * MIB)
+            return carried()[0] == before[0]
 
         wait_until(goes_by_rdma_alone)
     print(f"the longest pause was {load.longest_pause_s:.1f} s")

@@ -70,7 +70,7 @@ void WatchedQueue::poll() {
 }
 
 Result<std::shared_ptr<EventQueue>> EventQueue::open(EventLoop& loop, const Device& device) {
-  const std::shared_ptr<EventQueue> queue(new EventQueue(loop, device.fabric));
+  std::shared_ptr<EventQueue> queue(new EventQueue(loop, device.fabric));
   queue->library_ = SPATE_TRY(Library::load());
   fi_eq_attr attributes{.wait_obj = FI_WAIT_FD};
   fid_eq* opened = nullptr;
@@ -112,7 +112,7 @@ void EventQueue::tell(const fid* object, Result<Event> event) {
 Result<std::shared_ptr<CompletionQueue>> CompletionQueue::open(EventLoop& loop,
                                                                const Domain& domain,
                                                                size_t max_endpoints) {
-  const std::shared_ptr<CompletionQueue> queue(new CompletionQueue(loop, domain.device().fabric));
+  std::shared_ptr<CompletionQueue> queue(new CompletionQueue(loop, domain.device().fabric));
   SPATE_TRY(check_descriptor_share());
   fi_cq_attr attributes{.size = max_endpoints * contexts_per_endpoint,
                         .format = FI_CQ_FORMAT_MSG,

@@ -114,12 +114,12 @@ TEST_F(Rdma, PagesThatThePoolHasReplacedAreRegisteredAfresh) {
 
 TEST_F(Rdma, ShortOfStagingMemoryCallsWaitOrGoInMessages) {
   start_caller(test_transport(), {.staging_bytes = 4 * mib});
-  std::vector<std::future<Result<Reply>>> calls;
-  for (uint64_t i = 0; i < 12; ++i) calls.push_back(start(echo(noise(mib, i))));
+  std::vector<std::future<Result<Reply>>> calls(12);
+  for (uint64_t i = 0; i < 12; ++i) calls[i] = start(echo(noise(mib, i)));
   for (uint64_t i = 0; i < 12; ++i) EXPECT_TRUE(echoed(std::move(calls[i])) == noise(mib, i));
   EXPECT_EQ(traffic().rdma_message_bytes, 0);
 
-  auto hog = start({.method = Method::read, .landing = {Buffer::allocate(4 * mib)}});
+  start({.method = Method::read, .landing = {Buffer::allocate(4 * mib)}});
   await_held(1);
   EXPECT_TRUE(echoes(mib, Lane::forward_1));
   EXPECT_EQ(traffic().rdma_message_bytes, 2 * mib);
@@ -203,7 +203,7 @@ TEST_F(Rdma, AConnectionOutlivesALongWaitForMemoryButNotSilence) {
   listen({.lane_bytes = mib});
   const Call read{.method = Method::read, .landing = {Buffer::allocate(mib)}};
   auto first = start(read);
-  auto second = start(read);  // The server reads nothing behind this one.
+  start(read);  // The server reads nothing behind this one.
   await_held(1);
   EXPECT_EQ(first.wait_for(7s), std::future_status::timeout);
   must(server_loop->run([&]() -> Result<> {
