@@ -28,6 +28,7 @@ spate_unit_tests(meta spate_kv_engines)
 spate_unit_tests(client)
 spate_unit_tests(fuse)
 spate_unit_tests(kvcache spate_kvcache_node)
+spate_unit_tests(sort)
 spate_unit_tests(server)
 spate_unit_tests(cli)
 

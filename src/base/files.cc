@@ -33,6 +33,12 @@ Result<FileDescriptor> open_file(const std::string& path, int flags, mode_t mode
   return file;
 }
 
+uint32_t read_umask() {
+  const mode_t mask = umask(0);
+  umask(mask);
+  return mask;
+}
+
 Result<> write_fully(int descriptor, std::string_view bytes, std::string_view name) {
   while (!bytes.empty()) {
     const ssize_t written = write(descriptor, bytes.data(), bytes.size());

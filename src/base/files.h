@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,6 +33,9 @@ class FileDescriptor {
 
 // open(2), always with O_CLOEXEC.
 Result<FileDescriptor> open_file(const std::string& path, int flags, mode_t mode = 0600);
+
+// Reading the umask means setting it, so do it before any thread makes files.
+uint32_t read_umask();
 
 // Writes all of `bytes`. `name` is for the error message.
 Result<> write_fully(int descriptor, std::string_view bytes, std::string_view name);

@@ -25,7 +25,8 @@ struct Workload {
 
 std::vector<Workload> all_workloads() {
   return {{{"write", "read", "randread", "randwrite"},
-           {"--path", "--size", "--block", "--depth", "--jobs", "--seconds"},
+           {"--path", "--size", "--block", "--depth", "--jobs", "--seconds", "--background-writes",
+            "--interval", "--rank", "--ranks"},
            run_file_bench},
           {{"herd"},
            {"--path", "--clients", "--files", "--file-size", "--reads", "--hold"},
@@ -55,14 +56,9 @@ Result<> run_bench(Command& command, const BenchFlags& flags) {
 
 }  // namespace
 
-Result<BenchPlace> find_bench_place(const BenchFlags& flags) {
-  const auto remote = SPATE_TRY(parse_cluster_path(visible_mounts(), flags.path, true));
-  if (!remote) return fail_outside_cluster(flags.path);
-  // Even a workload that reads may have to lay its files out.
-  if (remote->mount && remote->mount->read_only) return fail_system(EROFS, flags.path);
-  ClusterFlags cluster = flags.cluster;
-  if (!remote->cluster.empty()) cluster.cluster = remote->cluster;
-  return BenchPlace{SPATE_TRY(cluster.options()), remote->path};
+// Even a workload that reads may have to lay its files out.
+Result<DirectPlace> find_bench_place(const BenchFlags& flags) {
+  return find_direct_place(flags.cluster, flags.path, /*to_change=*/true);
 }
 
 JsonObject latency_json(const LatencyHistogram& latencies) {
@@ -104,6 +100,11 @@ void add_bench(Program& program) {
       "Threads, each with its own queue (default: 1; kvcache: 2; metadata: 32 a client)");
   command.option("--seconds", as_duration(flags.duration),
                  "Run for this long (default: until --size has been moved once)");
+  command.option("--background-writes", as_size(flags.background_bytes_per_s, kib),
+                 "Meanwhile each rank writes this much a second to another file");
+  command.option("--interval", as_duration(flags.interval, 10ms, 24h),
+                 "Show each node's throughput in steps of this length (default: 1s)");
+  flags.ranks.declare(command);
   command.option("--clients", as_number(flags.clients, 1, 100'000),
                  "Independent clients (default: 100 for herd, 1 for metadata)");
   command.option("--files", as_number(flags.files, 1, 1'000'000'000),

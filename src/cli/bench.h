@@ -6,6 +6,8 @@
 #include "cli/cluster_flags.h"
 #include "cli/json.h"
 #include "cli/latency_histogram.h"
+#include "cli/launcher.h"
+#include "cli/places.h"
 
 namespace spate::cli {
 
@@ -19,6 +21,9 @@ struct BenchFlags {
   unsigned depth = 0;
   unsigned jobs = 0;
   Duration duration{};
+  RankFlags ranks;
+  uint64_t background_bytes_per_s = 0;
+  Duration interval{};
   unsigned clients = 0;
   uint64_t files = 0;
   uint64_t file_bytes = 16 * kib;
@@ -36,12 +41,7 @@ Result<> run_herd_bench(const BenchFlags& flags);
 Result<> run_metadata_bench(const BenchFlags& flags);
 Result<> run_kvcache_bench(const BenchFlags& flags);
 
-// Where --path lies: the settings for a client of its cluster, and the path within that.
-struct BenchPlace {
-  client::Options options;
-  std::string path;
-};
-Result<BenchPlace> find_bench_place(const BenchFlags& flags);
+Result<DirectPlace> find_bench_place(const BenchFlags& flags);
 
 // The usual percentiles: in microseconds, and for people in milliseconds.
 JsonObject latency_json(const LatencyHistogram& latencies);

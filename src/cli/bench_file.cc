@@ -1,20 +1,26 @@
-// The workloads on one file: prepares a scratch file, runs a load on it through the C API, and
-// reports.
+// The workloads on files: each rank prepares a scratch file, and runs a load on it through the C
+// API.
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include <array>
 #include <cerrno>
 
 #include "base/text.h"
+#include "capi/handles.h"
 #include "cli/bench.h"
+#include "cli/bench_background.h"
 #include "cli/bench_load.h"
+#include "cli/bench_report.h"
 #include "cli/output.h"
-#include "cli/places.h"
+#include "wire/codec.h"
 
 namespace spate::cli {
 namespace {
 
 constexpr uint64_t max_buffer_bytes = 4 * gib;
-constexpr const char* scratch_name = "spate-bench.dat";
+// What moves later counts as one last interval.
+constexpr size_t max_intervals = 10'000;
 
 using ClientHandle = std::unique_ptr<spate_client, decltype(&spate_disconnect)>;
 using FileHandle = std::unique_ptr<spate_file, decltype(&spate_close)>;
@@ -68,13 +74,29 @@ Result<FileHandle> open(spate_client* client, const Target& target, uint32_t fla
   return FileHandle(file, spate_close);
 }
 
-// A directory stands for a scratch file in it.
-Target choose_target(spate_client* client, Target named) {
+struct Targets {
+  Target measured;
+  Target background;
+  // All ranks read the one file that was named.
+  bool is_shared = false;
+  std::string team_folder;
+};
+
+// A directory stands for scratch files in it.
+Targets choose_targets(spate_client* client, const Target& named, client::Rank rank) {
   spate_attributes attributes{.size = sizeof(spate_attributes)};
-  if (spate_stat(client, named.path.c_str(), 0, &attributes) < 0 || !S_ISDIR(attributes.mode)) {
-    return named;
-  }
-  return {join_path(named.path, scratch_name), join_path(named.shown, scratch_name)};
+  const bool is_directory =
+      spate_stat(client, named.path.c_str(), 0, &attributes) == 0 && S_ISDIR(attributes.mode);
+  const auto with = [&](const std::string& ending) -> Target {
+    if (!is_directory) return {named.path + ending, named.shown + ending};
+    return {join_path(named.path, "spate-bench" + ending),
+            join_path(named.shown, "spate-bench" + ending)};
+  };
+  const std::string own = rank.leads() ? "" : fmt::format("-{}", rank.index);
+  return {.measured = is_directory ? with(own + ".dat") : named,
+          .background = with("-background" + own + ".dat"),
+          .is_shared = !is_directory && rank.count > 1,
+          .team_folder = rank.count > 1 ? with(".ranks").path : ""};
 }
 
 struct Existing {
@@ -98,7 +120,8 @@ struct Prepared {
   bool ours = false;
 };
 
-Result<Prepared> prepare(spate_client* client, const Target& target, const Load& load) {
+Result<Prepared> prepare(spate_client* client, const Target& target, const Load& load,
+                         client::Team& team) {
   const std::optional<Existing> existing = SPATE_TRY(inspect(client, target));
   const bool fills = load.writes && !load.random;
   const bool usable = existing && existing->length >= load.size_bytes && !fills;
@@ -119,72 +142,145 @@ Result<Prepared> prepare(spate_client* client, const Target& target, const Load&
   // First, so that an interrupted run leaves a file that the next one recognises.
   SPATE_TRY(from_api(spate_pwrite(file.get(), bench_mark.data(), bench_mark.size(), 0)));
   if (!fills) {
-    Progress progress("laid out");
     const Load layout{.writes = true,
                       .size_bytes = load.size_bytes,
                       .block_bytes = std::min(4 * mib, load.size_bytes),
                       .depth = 8,
                       .jobs = 1};
-    SPATE_TRY(run_load(client, file.get(), layout, progress));
+    SPATE_TRY(
+        run_load(client, file.get(), layout, "laid out", {.check = [&] { return team.check(); }}));
   }
   return Prepared{std::move(file), true};
 }
 
-Result<> print_results(const BenchFlags& flags, const Target& target, const Load& load,
-                       const Measurement& measured) {
-  const double seconds = to_seconds(measured.elapsed);
-  const double bytes_per_s = static_cast<double>(measured.bytes) / seconds;
-  const double operations_per_s = static_cast<double>(measured.latencies.count()) / seconds;
-  const double gibs = static_cast<double>(measured.bytes) / gib;
-
-  if (flags.json) {
-    JsonObject cpu;
-    cpu.set("process", measured.process_cpu_s / gibs).set("machine", measured.machine_cpu_s / gibs);
-    return print_json(JsonObject()
-                          .set("workload", flags.workload)
-                          .set("path", target.shown)
-                          .set("size_bytes", load.size_bytes)
-                          .set("block_bytes", load.block_bytes)
-                          .set("depth", load.depth)
-                          .set("jobs", load.jobs)
-                          .set("seconds", seconds)
-                          .set("bytes", measured.bytes)
-                          .set("operations", measured.latencies.count())
-                          .set("bytes_per_s", bytes_per_s)
-                          .set("operations_per_s", operations_per_s)
-                          .set("latency_us", latency_json(measured.latencies))
-                          .set("cpu_s_per_gib", cpu));
-  }
-  return print(fmt::format(
-      "{}: {} in {:.2f} s, blocks of {}, depth {}, jobs {}\n"
-      "throughput    {:.1f} MiB/s\n"
-      "operations    {:.0f} /s\n"
-      "latency, ms {}\n"
-      "CPU, s/GiB    this process {:.2f}  whole machine {:.2f}\n",
-      flags.workload, format_size(measured.bytes), seconds, format_size(load.block_bytes),
-      load.depth, load.jobs, bytes_per_s / mib, operations_per_s, latency_text(measured.latencies),
-      measured.process_cpu_s / gibs, measured.machine_cpu_s / gibs));
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
+
+// One rank's part in a benchmark.
+class RankRun {
+ public:
+  RankRun(const BenchFlags& flags, const Load& load, spate_client* client, client::Team& team)
+      : flags_(flags), load_(load), client_(client), team_(team) {}
+
+  Duration interval() const { return flags_.interval > 0s ? flags_.interval : 1s; }
+
+  Result<wire::BenchReportT> run(const Targets& targets) {
+    if (targets.is_shared && !team_.rank().leads()) SPATE_TRY(team_.barrier());
+    Prepared prepared = SPATE_TRY(prepare(client_, targets.measured, load_, team_));
+    if (targets.is_shared && team_.rank().leads()) SPATE_TRY(team_.barrier());
+    if (flags_.background_bytes_per_s != 0) {
+      const Load writes{.writes = true, .size_bytes = load_.size_bytes};
+      background_file_ = SPATE_TRY(prepare(client_, targets.background, writes, team_)).file;
+      writer_.emplace(background_file_.get(), load_.size_bytes, flags_.background_bytes_per_s);
+    }
+
+    const Result<Measurement> measured =
+        run_load(client_, prepared.file.get(), load_, load_.writes ? "wrote" : "read",
+                 {.on_ready = [this] { return start_together(); },
+                  .check = [this] { return team_.check(); },
+                  .interval = interval(),
+                  .on_interval =
+                      [this](uint64_t bytes) {
+                        if (report_.intervals.size() + 1 < max_intervals) end_interval(bytes);
+                      }});
+    if (measured) end_interval(measured->bytes);
+    if (prepared.ours && team_.rank().leads()) {
+      const bool has_others = team_.rank().count > 1 && !targets.is_shared;
+      report(fmt::format("{} stays for the next run{}; `spate rm` removes it",
+                         targets.measured.shown, has_others ? ", as does each other rank's" : ""));
+    }
+    if (writer_) SPATE_TRY(end_background(targets.background));
+    if (!measured) return fail_about(targets.measured.shown, measured.error());
+    SPATE_TRY(from_api(spate_close(prepared.file.release())));
+
+    report_.host = host_name();
+    report_.elapsed_ns = measured->elapsed.count();
+    report_.process_cpu_s = measured->process_cpu_s;
+    report_.machine_cpu_s = measured->machine_cpu_s;
+    report_.latency_buckets = measured->latencies.buckets();
+    report_.max_latency_ns = measured->latencies.percentile(1).count();
+    return std::move(report_);
+  }
+
+ private:
+  Result<> start_together() {
+    // Ranks that have waited long are slow to notice. They are not, the second time.
+    SPATE_TRY(team_.barrier());
+    SPATE_TRY(team_.barrier());
+    traffic_ = client_->library->traffic();
+    if (writer_) writer_->start();
+    return {};
+  }
+
+  void end_interval(uint64_t bytes) {
+    auto& interval = *report_.intervals.emplace_back(std::make_unique<wire::BenchIntervalT>());
+    const uint64_t background_bytes = writer_ ? writer_->bytes() : 0;
+    interval.bytes = bytes - std::exchange(report_.bytes, bytes);
+    interval.background_bytes =
+        background_bytes - std::exchange(report_.background_bytes, background_bytes);
+    for (const auto& [node, now] : client_->library->traffic()) {
+      const client::NodeTraffic before = std::exchange(traffic_[node], now);
+      interval.nodes.emplace_back(now.read_bytes - before.read_bytes,
+                                  now.written_bytes - before.written_bytes, node);
+    }
+  }
+
+  Result<> end_background(const Target& target) {
+    const Result<> written = writer_ ? writer_->stop() : Result<>();
+    SPATE_TRY(from_api(spate_unlink(client_, target.path.c_str())));
+    return written ? written : fail_about(target.shown, written.error());
+  }
+
+  const BenchFlags& flags_;
+  const Load& load_;
+  spate_client* const client_;
+  client::Team& team_;
+  FileHandle background_file_{nullptr, spate_close};
+  std::optional<BackgroundWriter> writer_;
+  client::TrafficByNode traffic_;
+  wire::BenchReportT report_;
+};
 
 }  // namespace
 
 Result<> run_file_bench(const BenchFlags& flags) {
   const Load load = SPATE_TRY(plan_load(flags));
-  const BenchPlace place = SPATE_TRY(find_bench_place(flags));
+  const client::Rank rank = SPATE_TRY(flags.ranks.find());
+  DirectPlace place = SPATE_TRY(find_bench_place(flags));
   const ClientHandle client = SPATE_TRY(connect(place.options));
-  const Target target = choose_target(client.get(), {place.path, flags.path});
-  Prepared prepared = SPATE_TRY(prepare(client.get(), target, load));
-
-  const Result<Measurement> measured = [&] {
-    Progress progress(load.writes ? "wrote" : "read");
-    return run_load(client.get(), prepared.file.get(), load, progress);
-  }();
-  if (prepared.ours) {
-    report(fmt::format("{} stays for the next run; `spate rm` removes it", target.shown));
+  const Targets targets = choose_targets(client.get(), {place.path, flags.path}, rank);
+  if (targets.is_shared && load.writes) {
+    return fail(misuse, "each rank writes a file of its own, so --path must be a directory");
   }
-  if (!measured) return fail_about(target.shown, measured.error());
-  SPATE_TRY(from_api(spate_close(prepared.file.release())));
-  return print_results(flags, target, load, *measured);
+
+  // The team has a client of its own, whose traffic is not counted and whose lease is short.
+  place.options.lease = client::Team::lease;
+  const auto messenger =
+      rank.count > 1 ? SPATE_TRY(client::Client::connect(place.options)) : nullptr;
+  client::Team::Options options =
+      messenger ? team_options(rank, place.options) : client::Team::Options{};
+  options.folder = targets.team_folder;
+  options.purpose = fmt::format("{} {} bytes in blocks of {}, for {:g} s in steps of {:g} s",
+                                flags.workload, load.size_bytes, load.block_bytes,
+                                to_seconds(flags.duration), to_seconds(flags.interval));
+
+  std::optional<BenchTotals> totals;
+  SPATE_TRY(client::Team::work_together(
+      messenger ? *messenger : *client->library, options, [&](client::Team& team) -> Result<> {
+        RankRun run(flags, load, client.get(), team);
+        BenchTotals& sum = totals.emplace(run.interval());
+        const Buffer own = wire::encode(SPATE_TRY(run.run(targets)));
+        return team.gather(own.view(), [&](std::string_view message) -> Result<> {
+          sum.add(SPATE_TRY(wire::decode<wire::BenchReportT>(Buffer::copy_of(message).span())));
+          return {};
+        });
+      }));
+  if (!rank.leads() || !totals) return {};
+  if (!flags.json) return print(totals->text(flags, load));
+  return print_json(totals->json(flags, targets.measured.shown, load, *client->library->routing()));
 }
 
 }  // namespace spate::cli

@@ -58,7 +58,7 @@ Result<> print_herd(const BenchFlags& flags, const Herd& herd, const HerdOutcome
 }  // namespace
 
 Result<> run_herd_bench(const BenchFlags& flags) {
-  const BenchPlace place = SPATE_TRY(find_bench_place(flags));
+  const DirectPlace place = SPATE_TRY(find_bench_place(flags));
   const BenchDataset dataset(place.path, flags.files != 0 ? flags.files : usual_dataset_files,
                              flags.file_bytes);
   Herd herd{place.options, dataset, flags.clients != 0 ? flags.clients : usual_herd_clients,

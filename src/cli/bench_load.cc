@@ -7,12 +7,14 @@
 #include <cstring>
 #include <ctime>
 #include <fstream>
+#include <future>
 #include <numeric>
 
 #include "base/buffer.h"
 #include "base/random.h"
 #include "base/thread_pool.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 
 namespace spate::cli {
 namespace {
@@ -36,6 +38,7 @@ double machine_cpu_seconds() {
 // Hands out the operations to all the jobs, so that together they go through the file in order.
 struct Schedule {
   std::atomic<uint64_t> next = 0;
+  std::atomic<uint64_t> moved_bytes = 0;
   std::atomic<bool> abandoned = false;
   uint64_t end = UINT64_MAX;
   TimePoint deadline = TimePoint::max();
@@ -53,16 +56,11 @@ class Job {
       : file_(file),
         load_(load),
         stride_(round_up(load.block_bytes, Buffer::page_bytes)),
-        memory_(Buffer::allocate_pages(load.depth * stride_)),
+        // For reads too, so that no page fault is timed.
+        memory_(make_bench_blocks(load.depth, load.block_bytes)),
         slots_(load.depth),
         idle_(load.depth) {
     std::iota(idle_.begin(), idle_.end(), 0);
-    // For reads too, so that no page fault is timed.
-    for (size_t offset = 0; offset < memory_.size(); offset += sizeof(uint64_t)) {
-      const uint64_t noise = random_.next();
-      std::memcpy(memory_.data() + offset, &noise, sizeof noise);
-    }
-    for (const size_t slot : idle_) std::memcpy(buffer(slot), bench_mark.data(), bench_mark.size());
   }
 
   Result<> run(spate_client* client, Schedule& schedule, Progress& progress) {
@@ -73,7 +71,9 @@ class Job {
     while (true) {
       SPATE_TRY(submit(queue.get(), schedule));
       if (idle_.size() == load_.depth) return {};
-      progress.add_bytes(SPATE_TRY(reap(queue.get())));
+      const uint64_t moved = SPATE_TRY(reap(queue.get()));
+      schedule.moved_bytes += moved;
+      progress.add_bytes(moved);
     }
   }
 
@@ -159,7 +159,39 @@ class Job {
   LatencyHistogram latencies_;
 };
 
+Result<> watch_until(const std::future<TimePoint>& ended, TimePoint start, const Schedule& schedule,
+                     const LoadWatch& watch) {
+  constexpr Duration check_interval = 200ms;
+  // The requests that drain after the deadline belong to the last interval.
+  const auto after = [&](TimePoint end) {
+    return end + watch.interval < schedule.deadline ? end + watch.interval : TimePoint::max();
+  };
+  TimePoint interval_end = after(start);
+  while (ended.wait_until(std::min(interval_end, steady_clock::now() + check_interval)) ==
+         std::future_status::timeout) {
+    for (; steady_clock::now() >= interval_end; interval_end = after(interval_end)) {
+      watch.on_interval(schedule.moved_bytes);
+    }
+    SPATE_TRY(watch.check());
+  }
+  return {};
+}
+
 }  // namespace
+
+Buffer make_bench_blocks(size_t count, size_t block_bytes) {
+  const size_t stride = round_up(block_bytes, Buffer::page_bytes);
+  Buffer memory = Buffer::allocate_pages(count * stride);
+  Random random(unique_id());
+  for (size_t offset = 0; offset < memory.size(); offset += sizeof(uint64_t)) {
+    const uint64_t noise = random.next();
+    std::memcpy(memory.data() + offset, &noise, sizeof noise);
+  }
+  for (size_t block = 0; block < count; ++block) {
+    std::memcpy(memory.data() + block * stride, bench_mark.data(), bench_mark.size());
+  }
+  return memory;
+}
 
 Result<uint64_t> from_api(int64_t result) {
   if (result < 0) return fail(Error{static_cast<int>(-result), spate_last_error()});
@@ -167,7 +199,7 @@ Result<uint64_t> from_api(int64_t result) {
 }
 
 Result<Measurement> run_load(spate_client* client, spate_file* file, const Load& load,
-                             Progress& progress) {
+                             const std::string& verb, const LoadWatch& watch) {
   std::vector<Job> jobs;
   jobs.reserve(load.jobs);
   while (jobs.size() < load.jobs) jobs.emplace_back(file, load);
@@ -177,6 +209,8 @@ Result<Measurement> run_load(spate_client* client, spate_file* file, const Load&
     if (!registered) report(registered.error().message);
   }
   std::vector<Result<>> outcomes(load.jobs);
+  SPATE_TRY(watch.on_ready());
+  Progress progress(verb);
 
   const double process_cpu_before = process_cpu_seconds();
   const double machine_cpu_before = machine_cpu_seconds();
@@ -187,20 +221,27 @@ Result<Measurement> run_load(spate_client* client, spate_file* file, const Load&
   } else {
     schedule.end = block_count(load);
   }
+  std::atomic<size_t> running = load.jobs;
+  std::promise<TimePoint> ending;
+  std::future<TimePoint> ended = ending.get_future();
   std::vector<std::thread> threads;
   threads.reserve(load.jobs);
   for (size_t job = 0; job < load.jobs; ++job) {
     threads.push_back(start_thread("bench", [&, job] {
       outcomes[job] = jobs[job].run(client, schedule, progress);
       if (!outcomes[job]) schedule.abandoned = true;
+      if (--running == 0) ending.set_value(steady_clock::now());
     }));
   }
+  const Result<> watched = watch_until(ended, start, schedule, watch);
+  schedule.abandoned = true;
   for (std::thread& thread : threads) thread.join();
 
-  Measurement total{.elapsed = steady_clock::now() - start,
+  Measurement total{.elapsed = ended.get() - start,
                     .process_cpu_s = process_cpu_seconds() - process_cpu_before,
                     .machine_cpu_s = machine_cpu_seconds() - machine_cpu_before};
   for (const Result<>& outcome : outcomes) SPATE_TRY(outcome);
+  SPATE_TRY(watched);
   for (const Job& job : jobs) {
     total.bytes += job.bytes();
     total.latencies.merge(job.latencies());

@@ -1,11 +1,13 @@
 // Drives reads or writes of one file through the C API's queues, and measures them.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string_view>
 
+#include "base/buffer.h"
+#include "base/result.h"
 #include "cli/latency_histogram.h"
-#include "cli/progress.h"
 #include "spate/spate.h"
 
 namespace spate::cli {
@@ -35,7 +37,21 @@ struct Measurement {
 // Turns the result of a call of the C API into ours.
 Result<uint64_t> from_api(int64_t result);
 
+// Random blocks that begin with the mark, each on a page of its own.
+Buffer make_bench_blocks(size_t count, size_t block_bytes);
+
+// Its calls come from the thread of run_load(), and an error ends the load.
+struct LoadWatch {
+  // The clock starts when this returns.
+  std::function<Result<>()> on_ready = [] { return Result<>(); };
+  // A few times a second.
+  std::function<Result<>()> check = [] { return Result<>(); };
+  // At the end of each interval, with the bytes moved so far.
+  Duration interval = 1s;
+  std::function<void(uint64_t)> on_interval = [](auto) {};
+};
+
 Result<Measurement> run_load(spate_client* client, spate_file* file, const Load& load,
-                             Progress& progress);
+                             const std::string& verb, const LoadWatch& watch);
 
 }  // namespace spate::cli

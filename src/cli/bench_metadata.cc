@@ -126,7 +126,7 @@ Result<> run_metadata_bench(const BenchFlags& flags) {
   if (clients.size() * jobs > max_metadata_threads) {
     return fail(misuse, "--clients times --jobs may be {} at most", max_metadata_threads);
   }
-  const BenchPlace place = SPATE_TRY(find_bench_place(flags));
+  const DirectPlace place = SPATE_TRY(find_bench_place(flags));
   for (auto& client : clients) client = SPATE_TRY(client::Client::connect(place.options));
 
   const wire::CallerT caller = client::this_process();

@@ -28,5 +28,6 @@ void add_seal(Program& program);
 void add_unseal(Program& program);
 void add_kvcache(Program& program);
 void add_bench(Program& program);
+void add_sort(Program& program);
 
 }  // namespace spate::cli

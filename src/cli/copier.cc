@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "base/files.h"
 #include "cli/crew.h"
 #include "cli/file_kinds.h"
 #include "cli/hard_links.h"
@@ -10,13 +11,6 @@
 
 namespace spate::cli {
 namespace {
-
-// Reading the umask means setting it, so do it before any thread makes files.
-uint32_t read_umask() {
-  const mode_t mask = umask(0);
-  umask(mask);
-  return mask;
-}
 
 std::unexpected<Error> fail_same(const Copy& copy) {
   return fail(EINVAL, "{} and {} are the same file", copy.source.shown, copy.target.shown);

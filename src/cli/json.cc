@@ -53,6 +53,11 @@ JsonObject& JsonObject::set(const std::string& key, const std::vector<std::strin
   return *this;
 }
 
+JsonObject& JsonObject::set(const std::string& key, const std::vector<double>& numbers) {
+  tree_->json[key] = numbers;
+  return *this;
+}
+
 JsonObject& JsonObject::set(const std::string& key, const JsonObject& object) {
   tree_->json[key] = object.tree_->json;
   return *this;

@@ -25,6 +25,7 @@ class JsonObject {
 
   JsonObject& set(const std::string& key, std::string_view text);
   JsonObject& set(const std::string& key, const std::vector<std::string>& texts);
+  JsonObject& set(const std::string& key, const std::vector<double>& numbers);
   JsonObject& set(const std::string& key, const JsonObject& object);
   JsonObject& set(const std::string& key, const std::vector<JsonObject>& objects);
 

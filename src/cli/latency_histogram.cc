@@ -30,10 +30,12 @@ void LatencyHistogram::add(Duration latency) {
   max_ = std::max(max_, latency);
 }
 
-void LatencyHistogram::merge(const LatencyHistogram& other) {
-  std::ranges::transform(buckets_, other.buckets_, buckets_.begin(), std::plus());
-  count_ += other.count_;
-  max_ = std::max(max_, other.max_);
+void LatencyHistogram::merge(std::span<const uint64_t> buckets, Duration max) {
+  for (size_t i = 0; i < std::min(buckets.size(), buckets_.size()); ++i) {
+    buckets_[i] += buckets[i];
+    count_ += buckets[i];
+  }
+  max_ = std::max(max_, max);
 }
 
 Duration LatencyHistogram::percentile(double fraction) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "base/units.h"
@@ -13,7 +14,10 @@ class LatencyHistogram {
   LatencyHistogram();
 
   void add(Duration latency);
-  void merge(const LatencyHistogram& other);
+  void merge(const LatencyHistogram& other) { merge(other.buckets_, other.max_); }
+  // What another process's buckets() and percentile(1) gave.
+  void merge(std::span<const uint64_t> buckets, Duration max);
+  const std::vector<uint64_t>& buckets() const { return buckets_; }
 
   uint64_t count() const { return count_; }
   // What `fraction` of the durations do not exceed. It errs on the high side. Zero if empty.

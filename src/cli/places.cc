@@ -41,6 +41,16 @@ Result<std::optional<ClusterPath>> parse_cluster_path(const std::vector<VisibleM
   return ClusterPath{cluster, slash == std::string::npos ? "/" : rest.substr(slash)};
 }
 
+Result<DirectPlace> find_direct_place(ClusterFlags flags, const std::string& text, bool to_change) {
+  const std::vector<VisibleMount> mounts = visible_mounts();
+  const auto remote = SPATE_TRY(parse_cluster_path(mounts, text, true));
+  if (!remote && is_missing_under_mount(mounts, text)) return fail_system(ENOENT, text);
+  if (!remote) return fail_outside_cluster(text);
+  if (to_change && remote->mount && remote->mount->read_only) return fail_system(EROFS, text);
+  if (!remote->cluster.empty()) flags.cluster = remote->cluster;
+  return DirectPlace{SPATE_TRY(flags.options()), remote->path};
+}
+
 std::unexpected<Error> fail_outside_cluster(const std::string& text) {
   return fail(misuse,
               "{}: not under a SpateFS mount; for a path in the cluster, write spate:///dir/file",

@@ -25,6 +25,14 @@ struct ClusterPath {
 Result<std::optional<ClusterPath>> parse_cluster_path(const std::vector<VisibleMount>& mounts,
                                                       const std::string& text, bool follow);
 
+// A path that a command reaches only through the client library: the settings for a client of its
+// cluster, and the path within that.
+struct DirectPlace {
+  client::Options options;
+  std::string path;
+};
+Result<DirectPlace> find_direct_place(ClusterFlags flags, const std::string& text, bool to_change);
+
 // Such a path is no misuse: it fails as a missing file does.
 bool is_missing_under_mount(const std::vector<VisibleMount>& mounts, const std::string& text);
 

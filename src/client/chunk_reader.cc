@@ -47,6 +47,10 @@ void ChunkReader::read(std::vector<ChunkRead> reads) {
   for (ChunkRead& read : reads) route(*routing, {.read = std::move(read), .retry = retry});
 }
 
+void ChunkReader::add_traffic_to(TrafficByNode& traffic) const {
+  for (const auto& [id, node] : nodes_) traffic[id].read_bytes += node.read_bytes;
+}
+
 std::optional<size_t> ChunkReader::choose_replica(const cluster::Routing& routing,
                                                   const wire::ChainT& chain, uint32_t excluded) {
   const uint32_t candidates = serving_positions(chain) & ~excluded;
@@ -180,10 +184,11 @@ void ChunkReader::report_damage(NodeId id, const Attempt& attempt) {
 }
 
 void ChunkReader::on_reply(NodeId id, std::vector<Attempt> batch, const Result<io::Reply>& reply) {
-  for (const Attempt& attempt : batch) nodes_[id].load -= cost_of(attempt.read);
+  Node& node = nodes_[id];
+  for (const Attempt& attempt : batch) node.load -= cost_of(attempt.read);
   const Result<wire::ReadReplyT> message = decode_reply(reply, batch.size());
   if (!message) {
-    nodes_[id].avoid_until = scheduler_.now() + avoid_failed_node;
+    node.avoid_until = scheduler_.now() + avoid_failed_node;
     for (Attempt& attempt : batch) on_failure(std::move(attempt), message.error());
     return;
   }
@@ -206,6 +211,7 @@ void ChunkReader::on_reply(NodeId id, std::vector<Attempt> batch, const Result<i
       report_damage(id, batch[i]);
       on_failure(std::move(batch[i]), error);
     } else {
+      node.read_bytes += bytes.size();
       std::exchange(batch[i].read.done, nullptr)(bytes.size());
     }
     checksums = checksums.subspan(blocks);

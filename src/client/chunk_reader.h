@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "client/node_traffic.h"
 #include "client/retry.h"
 #include "client/routing_source.h"
 #include "io/clock.h"
@@ -32,6 +33,7 @@ class ChunkReader {
               Duration deadline);
 
   void read(std::vector<ChunkRead> reads);
+  void add_traffic_to(TrafficByNode& traffic) const;
 
  private:
   struct Attempt {
@@ -53,6 +55,7 @@ class ChunkReader {
     // A running mean of how long it takes for each unit of the load that it had, and its age.
     double seconds_per_cost = 0;
     TimePoint measured_at;
+    uint64_t read_bytes = 0;
   };
 
   void route(const cluster::Routing& routing, Attempt attempt);

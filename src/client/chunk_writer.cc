@@ -145,13 +145,29 @@ void ChunkWriter::send_first(const wire::ChunkKey& key, GrantPtr grant) {
   request.checksums = block_checksums(checksum_salt(key), write.offset, write.data.span());
 
   send_to_head(std::move(request), write.data, retry, [this, key, grant](Result<> result) {
-    if (result) return finish_first(key, grant->epoch);
+    if (result) {
+      count_written(key.chain(), lines_.at(key).front().write.data.size());
+      return finish_first(key, grant->epoch);
+    }
     if (result.error().code != ESTALE) return finish_first(key, fail(result.error()));
     const Result<Duration> pause =
         lines_.at(key).front().retry.pause_after(result.error(), scheduler_.now(), random_);
     if (!pause) return finish_first(key, fail(pause.error()));
     scheduler_.post_after(*pause, [this, key, grant] { authorize_first(key, grant); });
   });
+}
+
+void ChunkWriter::count_written(ChainId chain, size_t bytes) {
+  const cluster::RoutingPtr routing = routing_.routing();
+  const wire::ChainT* known = routing->chain(chain);
+  if (known == nullptr) return;
+  for (const wire::ChainMember& member : known->members) {
+    if (member.state() != wire::ReplicaState::offline) written_bytes_[member.node()] += bytes;
+  }
+}
+
+void ChunkWriter::add_traffic_to(TrafficByNode& traffic) const {
+  for (const auto& [id, bytes] : written_bytes_) traffic[id].written_bytes += bytes;
 }
 
 void ChunkWriter::finish_first(const wire::ChunkKey& key, Result<Epoch> result) {

@@ -36,6 +36,7 @@ class ChunkWriter {
 
   // Up to wire::max_cuts_per_request. Succeeds once every replica has them all.
   void cut(ChainId chain, std::vector<wire::Cut> cuts, Callback<> done);
+  void add_traffic_to(TrafficByNode& traffic) const;
 
  private:
   struct Queued {
@@ -46,6 +47,7 @@ class ChunkWriter {
   void authorize_first(const wire::ChunkKey& key, const GrantPtr& refused);
   void send_first(const wire::ChunkKey& key, GrantPtr grant);
   void watch_for_failed_heads();
+  void count_written(ChainId chain, size_t bytes);
   void finish_first(const wire::ChunkKey& key, Result<Epoch> result);
   void resend(wire::WriteRequestT request, Buffer payload, Retry retry, Callback<> done);
   void resend(wire::CutRequestT request, Buffer payload, Retry retry, Callback<> done);
@@ -62,6 +64,7 @@ class ChunkWriter {
   std::multimap<TimePoint, NodeId> calls_;  // Those outstanding, by when they began.
   RoutingVersion watched_version_{};
   bool watching_ = false;
+  std::map<NodeId, uint64_t> written_bytes_;
   std::map<wire::ChunkKey, std::deque<Queued>> lines_;  // The first of each is under way.
 };
 

@@ -354,6 +354,9 @@ void Client::read_many(std::vector<FileRead> reads) {
   if (!batch.empty()) data.read(std::move(batch));
 }
 
+TrafficByNode Client::traffic() { return parts_->data.traffic(); }
+cluster::RoutingPtr Client::routing() const { return parts_->session.routing(); }
+
 Result<> Client::change_node(const wire::NodeRequestT& request) {
   SPATE_TRY(parts_->session.call_and_wait(request, io::Lane::control));
   return {};

@@ -10,7 +10,9 @@
 
 #include "client/file.h"
 #include "client/location.h"
+#include "client/node_traffic.h"
 #include "client/options.h"
+#include "cluster/routing.h"
 #include "wire/cluster.h"
 #include "wire/meta.h"
 
@@ -122,6 +124,9 @@ class Client {
 
   // File::read() for many ranges of any files, sent as one batch to each storage node.
   void read_many(std::vector<FileRead> reads);
+
+  TrafficByNode traffic();
+  cluster::RoutingPtr routing() const;
 
   Result<wire::StatusReplyT> status();
   Result<> change_node(const wire::NodeRequestT& request);

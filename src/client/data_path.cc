@@ -32,6 +32,18 @@ void DataPath::stop() {
   for (const auto& worker : workers_) worker->loop.stop();
 }
 
+TrafficByNode DataPath::traffic() {
+  TrafficByNode traffic;
+  for (const auto& worker : workers_) {
+    std::ignore = worker->loop.run([&]() -> Result<> {
+      worker->reader.add_traffic_to(traffic);
+      worker->writer.add_traffic_to(traffic);
+      return {};
+    });
+  }
+  return traffic;
+}
+
 size_t DataPath::worker_of(const wire::ChunkKey& key) const {
   return (mix64(raw(key.inode())) + raw(key.index())) % workers_.size();
 }

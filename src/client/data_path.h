@@ -23,6 +23,9 @@ class DataPath {
   void write(ChunkWrite write);
   void map(wire::MapRequestT request, Callback<wire::MapReplyT> done);
 
+  // Since the start. Not from a callback.
+  TrafficByNode traffic();
+
   // After this no callback runs.
   void stop();
 
