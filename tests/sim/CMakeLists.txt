@@ -15,5 +15,6 @@ add_test(NAME Simulator.PassesAMinuteOfSeeds COMMAND spate_sim --seconds 60)
 add_test(NAME Simulator.ReplaysASeedIdentically
          COMMAND ${CMAKE_COMMAND} -DSIMULATOR=$<TARGET_FILE:spate_sim>
                  -P ${CMAKE_CURRENT_SOURCE_DIR}/replay_test.cmake)
+add_test(NAME Simulator.ModelsAClusterThatLosesANode COMMAND spate_sim --nodes 12 --disks 4 --clients 10)
 set_tests_properties(Simulator.PassesAMinuteOfSeeds Simulator.ReplaysASeedIdentically
-                     PROPERTIES TIMEOUT 300)
+                     Simulator.ModelsAClusterThatLosesANode PROPERTIES TIMEOUT 300)

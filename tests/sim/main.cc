@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/log.h"
+#include "sim/scale.h"
 #include "sim/simulation.h"
 #include "sim/verdict.h"
 
@@ -12,7 +13,8 @@ namespace spate::sim {
 namespace {
 
 constexpr const char* usage =
-    "usage: spate_sim [--seed N | --seeds FIRST..LAST] [--seconds S] [--operations N] [--trace]\n";
+    "usage: spate_sim [--seed N | --seeds FIRST..LAST] [--seconds S] [--operations N] [--trace]\n"
+    "       spate_sim --nodes N [--disks N] [--clients N] [--seed N]\n";
 
 // A run of this many operations in all must have seen each of these happen.
 constexpr uint64_t long_run_operations = 300'000;
@@ -48,6 +50,7 @@ struct Options {
   std::optional<uint64_t> seconds;
   uint64_t operations = 1000;
   bool tracing = false;
+  Scale scale;
 };
 
 Result<uint64_t> parse_number(std::string_view text, uint64_t most = UINT64_MAX - 1) {
@@ -79,16 +82,30 @@ Result<Options> parse(std::span<char*> arguments) {
     } else if (flag == "--operations") {
       // More would outlast a grant, and the depth of the search for an order.
       options.operations = SPATE_TRY(parse_number(value, 20'000));
+    } else if (flag == "--nodes") {
+      options.scale.nodes = SPATE_TRY(parse_number(value, 1000));
+      if (options.scale.nodes < 4) return fail(EINVAL, "a rebuild needs 4 nodes or more");
+    } else if (flag == "--disks") {
+      options.scale.disks = SPATE_TRY(parse_number(value, 128));
+    } else if (flag == "--clients") {
+      options.scale.clients = SPATE_TRY(parse_number(value, 10'000));
     } else {
       return fail(EINVAL, "there is no option {}", flag);
     }
   }
-  if (!options.last && !options.seconds) return fail(EINVAL, "give seeds, or a time");
+  if (!options.last && !options.seconds && options.scale.nodes == 0) {
+    return fail(EINVAL, "give seeds, a time, or nodes");
+  }
   return options;
 }
 
 int run(const Options& options) {
   log::set_default_level(options.tracing ? log::Level::debug : log::Level::off);
+  if (options.scale.nodes != 0) {
+    watch_seed(options.first, 3600);
+    simulate_scale(options.first, options.scale);
+    return 0;
+  }
   const TimePoint start = std::chrono::steady_clock::now();
   const auto elapsed = [&] { return std::chrono::steady_clock::now() - start; };
   Probes probes;

@@ -16,7 +16,7 @@ class Store final : public kv::Store {
   // The chance that a commit goes wrong.
   unsigned trouble_percent = 0;
   // Runs inside each commit that succeeds.
-  std::function<void()> on_commit;
+  std::function<void()> on_commit = [] {};
 
   Result<std::unique_ptr<kv::Transaction>> begin() override;
 
