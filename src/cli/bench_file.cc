@@ -147,8 +147,8 @@ Result<Prepared> prepare(spate_client* client, const Target& target, const Load&
                       .block_bytes = std::min(4 * mib, load.size_bytes),
                       .depth = 8,
                       .jobs = 1};
-    SPATE_TRY(
-        run_load(client, file.get(), layout, "laid out", {.check = [&] { return team.check(); }}));
+    SPATE_TRY(run_load(client, file.get(), layout, progress_verb(team.rank(), "laid out"),
+                       {.check = [&] { return team.check(); }}));
   }
   return Prepared{std::move(file), true};
 }
@@ -178,7 +178,8 @@ class RankRun {
     }
 
     const Result<Measurement> measured =
-        run_load(client_, prepared.file.get(), load_, load_.writes ? "wrote" : "read",
+        run_load(client_, prepared.file.get(), load_,
+                 progress_verb(team_.rank(), load_.writes ? "wrote" : "read"),
                  {.on_ready = [this] { return start_together(); },
                   .check = [this] { return team_.check(); },
                   .interval = interval(),

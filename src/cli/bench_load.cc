@@ -167,14 +167,15 @@ Result<> watch_until(const std::future<TimePoint>& ended, TimePoint start, const
     return end + watch.interval < schedule.deadline ? end + watch.interval : TimePoint::max();
   };
   TimePoint interval_end = after(start);
-  while (ended.wait_until(std::min(interval_end, steady_clock::now() + check_interval)) ==
-         std::future_status::timeout) {
-    for (; steady_clock::now() >= interval_end; interval_end = after(interval_end)) {
+  while (true) {
+    const TimePoint due = std::min(interval_end, steady_clock::now() + check_interval);
+    if (ended.wait_until(due) == std::future_status::ready) return {};
+    if (due == interval_end) {
       watch.on_interval(schedule.moved_bytes);
+      interval_end = after(interval_end);
     }
     SPATE_TRY(watch.check());
   }
-  return {};
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ std::vector<double> BenchTotals::rates(const Series& series) const {
   std::vector<double> rates(series_.size());
   for (size_t i = 0; i < series.size(); ++i) {
     const Duration length = end_of(i) - interval_ * static_cast<int64_t>(i);
-    rates[i] = static_cast<double>(series[i]) / to_seconds(length);
+    rates[i] = static_cast<double>(series[i]) / to_seconds(std::max<Duration>(length, 1us));
   }
   return rates;
 }

@@ -63,6 +63,11 @@ Result<client::Rank> RankFlags::find(const Environment& environment) const {
   return client::Rank{};
 }
 
+std::string progress_verb(client::Rank rank, const std::string& verb) {
+  if (rank.count == 1) return verb;
+  return rank.leads() ? fmt::format("rank 0 of {} {}", rank.count, verb) : "";
+}
+
 client::Team::Options team_options(client::Rank rank, const client::Options& client) {
   struct sigaction once{};
   once.sa_handler = [](int) { was_interrupted = true; };

@@ -24,6 +24,9 @@ struct RankFlags {
   Result<client::Rank> find(const Environment& environment = std::getenv) const;
 };
 
+// For a Progress. Only the leader shows its own, which stands for the others'.
+std::string progress_verb(client::Rank rank, const std::string& verb);
+
 // From this call on, the first SIGINT or SIGTERM interrupts the team, so that it can tidy up.
 client::Team::Options team_options(client::Rank rank, const client::Options& client);
 

@@ -18,6 +18,7 @@ constexpr const char* erase_line = "\r\x1b[K";
 
 Progress::Progress(std::string verb)
     : verb_(std::move(verb)), on_terminal_(isatty(STDERR_FILENO) != 0) {
+  if (verb_.empty()) return;
   ticker_ = start_thread("progress", [this] {
     std::unique_lock lock(mutex_);
     while (!ended_.wait_for(lock, on_terminal_ ? 1s : 3s, [this] { return ending_; })) show();
@@ -30,7 +31,7 @@ Progress::~Progress() {
     ending_ = true;
   }
   ended_.notify_one();
-  ticker_.join();
+  if (ticker_.joinable()) ticker_.join();
   if (shown_) show();
 }
 

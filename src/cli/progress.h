@@ -16,7 +16,8 @@ namespace spate::cli {
 
 class Progress {
  public:
-  // `verb` starts the line, as in "copied 12 files, 3.0 GiB at 1.1 GiB/s".
+  // `verb` starts the line, as in "copied 12 files, 3.0 GiB at 1.1 GiB/s". Without one, only
+  // failures are shown.
   explicit Progress(std::string verb);
   ~Progress();
 

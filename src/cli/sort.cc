@@ -29,15 +29,11 @@ struct SortFlags {
   bool json = false;
 };
 
-// Only the leader shows its progress, which stands for the others'.
 class SortProgress final : public sort::Observer {
  public:
   explicit SortProgress(client::Rank rank) : rank_(rank) {}
 
-  void on_step(const std::string& verb) override {
-    if (!rank_.leads()) return;
-    progress_.emplace(rank_.count == 1 ? verb : fmt::format("rank 0 of {} {}", rank_.count, verb));
-  }
+  void on_step(const std::string& verb) override { progress_.emplace(progress_verb(rank_, verb)); }
   void on_bytes(uint64_t count) override {
     if (progress_) progress_->add_bytes(count);
   }

@@ -22,7 +22,8 @@ uint64_t divide_up(uint64_t total, uint64_t piece) { return round_up(total, piec
 
 Plan divide(uint64_t records, uint64_t memory_bytes, uint32_t ranks) {
   Plan plan{.records = records, .window_bytes = window_bytes_for(memory_bytes)};
-  const uint64_t lane_bytes = (memory_bytes - overhead_bytes) / lanes - plan.window_bytes;
+  const uint64_t lane_bytes =
+      (memory_bytes - overhead_bytes - memory_bytes / 32) / lanes - plan.window_bytes;
   const uint64_t room =
       std::min<uint64_t>(lane_bytes / (record_bytes + Arranger::bytes_per_record), UINT32_MAX);
   const uint64_t even = std::max(records / (pieces_per_lane * lanes * ranks), min_piece_records);
