@@ -10,9 +10,11 @@ from comparison import (
     first_token,
     herd,
     kvcache,
+    links,
     listing,
     native,
     report,
+    sorting,
     stores,
     training,
     workloads,
@@ -30,6 +32,8 @@ class Kind:
     tables: Callable[[dict[str, Figures]], str]
     has_peers: bool = False
     tools: tuple[str, ...] = ()
+    # Takes the same, and gives SVG.
+    chart: Callable[[dict[str, Figures]], str] | None = None
 
 
 def with_memory(tables: str, systems: dict[str, Figures]) -> str:
@@ -51,6 +55,20 @@ KINDS = {
         lambda system, scale: {"rates": native.measure(system.spate, system.state.parent, scale)},
         lambda systems: with_memory(report.native_table(systems["spate"]["rates"]), systems),
         tools=("fio",),
+    ),
+    "links": Kind(
+        "reads from 3 to 12 nodes, over slow links",
+        links.measure,
+        lambda systems: links.tables(systems["spate"]),
+        tools=("iperf3", "mpirun", "tc"),
+        chart=lambda systems: links.chart(systems["spate"]),
+    ),
+    "sort": Kind(
+        "GraySort beside copying, and beside GNU sort on other file systems",
+        lambda system, scale: {"sorts": sorting.measure(system, scale)},
+        sorting.tables,
+        has_peers=True,
+        tools=("time",),
     ),
     "failures": Kind(
         "pauses while nodes fail and join",
