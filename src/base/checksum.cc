@@ -38,8 +38,16 @@ std::vector<uint32_t> block_checksums(ChecksumSalt salt, uint32_t offset,
   std::vector<uint32_t> checksums(blocks_touched(offset, bytes.size()));
   for (uint32_t& checksum : checksums) {
     const size_t length = std::min<size_t>(bytes.size(), block_bytes - offset % block_bytes);
-    checksum = block_checksum(salt, offset, bytes.first(length));
+    const std::span<const std::byte> block = bytes.first(length);
     bytes = bytes.subspan(length);
+    // ISA-L reads a block at three places at once, which the processor does not foresee. Asking for
+    // the next one meanwhile doubles the speed on bytes that are in no cache. It stays inline,
+    // since GCC drops a call that only prefetches.
+    constexpr size_t cache_line_bytes = 64;
+    for (size_t at = 0; at < std::min<size_t>(bytes.size(), block_bytes); at += cache_line_bytes) {
+      __builtin_prefetch(&bytes[at]);
+    }
+    checksum = block_checksum(salt, offset, block);
     offset += length;
   }
   return checksums;

@@ -32,9 +32,10 @@ class UringEngine final : public DiskEngine {
   }
 
   Result<> set_up() {
-    if (const int error = io_uring_queue_init(depth, &ring_, 0); error < 0) {
-      return fail_system(-error, "io_uring_setup");
-    }
+    // From Linux 5.19 on, a completion need not interrupt a loop that is busy anyway.
+    int made = io_uring_queue_init(depth, &ring_, IORING_SETUP_COOP_TASKRUN);
+    if (made == -EINVAL) made = io_uring_queue_init(depth, &ring_, 0);
+    if (made < 0) return fail_system(-made, "io_uring_setup");
     has_ring_ = true;
     // This feature came with Linux 5.6, as did plain reads and IOSQE_ASYNC.
     if ((ring_.features & IORING_FEAT_RW_CUR_POS) == 0) {
