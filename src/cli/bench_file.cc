@@ -77,13 +77,12 @@ Result<FileHandle> open(spate_client* client, const Target& target, uint32_t fla
 struct Targets {
   Target measured;
   Target background;
-  // All ranks read the one file that was named.
-  bool is_shared = false;
+  // Empty if this process is on its own.
   std::string team_folder;
 };
 
-// A directory stands for scratch files in it.
-Targets choose_targets(spate_client* client, const Target& named, client::Rank rank) {
+// A directory stands for scratch files in it. Ranks work together only there.
+Targets choose_targets(spate_client* client, const Target& named, const client::Rank& rank) {
   spate_attributes attributes{.size = sizeof(spate_attributes)};
   const bool is_directory =
       spate_stat(client, named.path.c_str(), 0, &attributes) == 0 && S_ISDIR(attributes.mode);
@@ -95,8 +94,7 @@ Targets choose_targets(spate_client* client, const Target& named, client::Rank r
   const std::string own = rank.leads() ? "" : fmt::format("-{}", rank.index);
   return {.measured = is_directory ? with(own + ".dat") : named,
           .background = with("-background" + own + ".dat"),
-          .is_shared = !is_directory && rank.count > 1,
-          .team_folder = rank.count > 1 ? with(".ranks").path : ""};
+          .team_folder = is_directory && rank.count > 1 ? with(".ranks").path : ""};
 }
 
 struct Existing {
@@ -168,9 +166,7 @@ class RankRun {
   Duration interval() const { return flags_.interval > 0s ? flags_.interval : 1s; }
 
   Result<wire::BenchReportT> run(const Targets& targets) {
-    if (targets.is_shared && !team_.rank().leads()) SPATE_TRY(team_.barrier());
     Prepared prepared = SPATE_TRY(prepare(client_, targets.measured, load_, team_));
-    if (targets.is_shared && team_.rank().leads()) SPATE_TRY(team_.barrier());
     if (flags_.background_bytes_per_s != 0) {
       const Load writes{.writes = true, .size_bytes = load_.size_bytes};
       background_file_ = SPATE_TRY(prepare(client_, targets.background, writes, team_)).file;
@@ -189,7 +185,7 @@ class RankRun {
                       }});
     if (measured) end_interval(measured->bytes);
     if (prepared.ours && team_.rank().leads()) {
-      const bool has_others = team_.rank().count > 1 && !targets.is_shared;
+      const bool has_others = team_.rank().count > 1;
       report(fmt::format("{} stays for the next run{}; `spate rm` removes it",
                          targets.measured.shown, has_others ? ", as does each other rank's" : ""));
     }
@@ -249,12 +245,15 @@ class RankRun {
 
 Result<> run_file_bench(const BenchFlags& flags) {
   const Load load = SPATE_TRY(plan_load(flags));
-  const client::Rank rank = SPATE_TRY(flags.ranks.find());
+  client::Rank rank = SPATE_TRY(flags.ranks.find());
   DirectPlace place = SPATE_TRY(find_bench_place(flags));
   const ClientHandle client = SPATE_TRY(connect(place.options));
   const Targets targets = choose_targets(client.get(), {place.path, flags.path}, rank);
-  if (targets.is_shared && load.writes) {
-    return fail(misuse, "each rank writes a file of its own, so --path must be a directory");
+  if (targets.team_folder.empty() && rank.count > 1) {
+    if (flags.ranks.ranks != RankFlags::unset) {
+      return fail(misuse, "each rank has a file of its own, so --path must be a directory");
+    }
+    rank = {};
   }
 
   // The team has a client of its own, whose traffic is not counted and whose lease is short.

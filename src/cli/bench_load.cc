@@ -159,23 +159,21 @@ class Job {
   LatencyHistogram latencies_;
 };
 
-Result<> watch_until(const std::future<TimePoint>& ended, TimePoint start, const Schedule& schedule,
-                     const LoadWatch& watch) {
-  constexpr Duration check_interval = 200ms;
+using Ending = std::shared_future<TimePoint>;
+
+void sample_until(const Ending& ended, TimePoint start, const Schedule& schedule,
+                  const LoadWatch& watch) {
   // The requests that drain after the deadline belong to the last interval.
-  const auto after = [&](TimePoint end) {
-    return end + watch.interval < schedule.deadline ? end + watch.interval : TimePoint::max();
-  };
-  TimePoint interval_end = after(start);
-  while (true) {
-    const TimePoint due = std::min(interval_end, steady_clock::now() + check_interval);
-    if (ended.wait_until(due) == std::future_status::ready) return {};
-    if (due == interval_end) {
-      watch.on_interval(schedule.moved_bytes);
-      interval_end = after(interval_end);
-    }
-    SPATE_TRY(watch.check());
+  for (TimePoint end = start + watch.interval;
+       end < schedule.deadline && ended.wait_until(end) == std::future_status::timeout;
+       end += watch.interval) {
+    watch.on_interval(schedule.moved_bytes);
   }
+}
+
+Result<> check_until(const Ending& ended, const LoadWatch& watch) {
+  while (ended.wait_for(200ms) == std::future_status::timeout) SPATE_TRY(watch.check());
+  return {};
 }
 
 }  // namespace
@@ -224,9 +222,9 @@ Result<Measurement> run_load(spate_client* client, spate_file* file, const Load&
   }
   std::atomic<size_t> running = load.jobs;
   std::promise<TimePoint> ending;
-  std::future<TimePoint> ended = ending.get_future();
+  const Ending ended = ending.get_future();
   std::vector<std::thread> threads;
-  threads.reserve(load.jobs);
+  threads.reserve(load.jobs + 1);
   for (size_t job = 0; job < load.jobs; ++job) {
     threads.push_back(start_thread("bench", [&, job] {
       outcomes[job] = jobs[job].run(client, schedule, progress);
@@ -234,7 +232,9 @@ Result<Measurement> run_load(spate_client* client, spate_file* file, const Load&
       if (--running == 0) ending.set_value(steady_clock::now());
     }));
   }
-  const Result<> watched = watch_until(ended, start, schedule, watch);
+  threads.push_back(
+      start_thread("bench-sampler", [&, ended] { sample_until(ended, start, schedule, watch); }));
+  const Result<> watched = check_until(ended, watch);
   schedule.abandoned = true;
   for (std::thread& thread : threads) thread.join();
 

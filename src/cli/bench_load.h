@@ -40,13 +40,13 @@ Result<uint64_t> from_api(int64_t result);
 // Random blocks that begin with the mark, each on a page of its own.
 Buffer make_bench_blocks(size_t count, size_t block_bytes);
 
-// Its calls come from the thread of run_load(), and an error ends the load.
+// An error ends the load.
 struct LoadWatch {
   // The clock starts when this returns.
   std::function<Result<>()> on_ready = [] { return Result<>(); };
   // A few times a second.
   std::function<Result<>()> check = [] { return Result<>(); };
-  // At the end of each interval, with the bytes moved so far.
+  // At the end of each interval, with the bytes moved so far. On a thread of its own.
   Duration interval = 1s;
   std::function<void(uint64_t)> on_interval = [](auto) {};
 };

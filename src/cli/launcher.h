@@ -25,9 +25,9 @@ struct RankFlags {
 };
 
 // For a Progress. Only the leader shows its own, which stands for the others'.
-std::string progress_verb(client::Rank rank, const std::string& verb);
+std::string progress_verb(const client::Rank& rank, const std::string& verb);
 
 // From this call on, the first SIGINT or SIGTERM interrupts the team, so that it can tidy up.
-client::Team::Options team_options(client::Rank rank, const client::Options& client);
+client::Team::Options team_options(const client::Rank& rank, const client::Options& client);
 
 }  // namespace spate::cli

@@ -31,7 +31,7 @@ struct SortFlags {
 
 class SortProgress final : public sort::Observer {
  public:
-  explicit SortProgress(client::Rank rank) : rank_(rank) {}
+  explicit SortProgress(client::Rank rank) : rank_(std::move(rank)) {}
 
   void on_step(const std::string& verb) override { progress_.emplace(progress_verb(rank_, verb)); }
   void on_bytes(uint64_t count) override {
@@ -62,10 +62,10 @@ struct SortPlaces {
   std::vector<sort::Path> paths;
 };
 
-Result<SortPlaces> find_sort_places(const SortFlags& flags) {
+Result<SortPlaces> find_sort_places(const SortFlags& flags, uint32_t ranks) {
   SortPlaces places;
   for (const std::string& text : flags.paths) {
-    const bool writes = !flags.verify && &text == &flags.paths.back();
+    const bool writes = (!flags.verify || ranks > 1) && &text == &flags.paths.back();
     DirectPlace place = SPATE_TRY(find_direct_place(flags.cluster, text, writes));
     if (!places.paths.empty() && place.options.meta_addresses != places.options.meta_addresses) {
       const auto cluster_of = [](const client::Options& options) -> Result<ClusterId> {
@@ -135,7 +135,7 @@ Result<> run_sort(const SortFlags& flags) {
   SPATE_TRY(check_sort_usage(flags));
   const uint32_t umask = read_umask();
   const client::Rank rank = SPATE_TRY(flags.ranks.find());
-  const auto [options, paths] = SPATE_TRY(find_sort_places(flags));
+  const auto [options, paths] = SPATE_TRY(find_sort_places(flags, rank.count));
   const std::unique_ptr<client::Client> client = SPATE_TRY(client::Client::connect(options));
   SortProgress progress(rank);
   sort::Job job{*client, team_options(rank, options), flags.memory_bytes, progress, umask};

@@ -13,6 +13,7 @@ constexpr Duration tell_after = 3s;
 // After a failure, how long the others get to read its cause.
 constexpr Duration time_to_hear_failure = 2s;
 
+constexpr const char* call_message = "call";
 constexpr const char* failure_message = "failure";
 constexpr const char* start_message = "start";
 constexpr const char* end_message = "end";
@@ -27,7 +28,6 @@ std::string step_message(uint32_t step, uint32_t rank) {
 
 Result<> Team::work_together(Client& client, Options options,
                              const std::function<Result<>(Team&)>& work) {
-  options.purpose += fmt::format(", as one of {}", options.rank.count);
   Team team(client, std::move(options));
   if (team.options_.folder.empty()) {
     SPATE_CHECK(team.rank().count == 1);
@@ -66,8 +66,10 @@ Result<> Team::take_lead() {
 
 Result<> Team::await_members() {
   if (rank().count == 1) return {};
+  SPATE_TRY(folder_.post(call_message, call()));
   Result<> agreed;
   const auto admit = [&]() -> Result<bool> {
+    SPATE_TRY(check());
     for (uint32_t next = watched_.size() + 1; next < rank().count; ++next) {
       const std::optional<std::string> purpose = SPATE_TRY(folder_.fetch(arrival_message(next)));
       if (!purpose) return false;
@@ -80,46 +82,62 @@ Result<> Team::await_members() {
     return true;
   };
   if (!SPATE_TRY(poll(options_.patience, "waiting for the other ranks to start", admit))) {
-    return fail(ETIMEDOUT, "rank {} of {} has not started in {:g} s", watched_.size() + 1,
-                rank().count, to_seconds(options_.patience));
+    return fail(ETIMEDOUT,
+                "rank {} of {} has not come in {:g} s; to run each by itself, give --ranks 1",
+                watched_.size() + 1, rank().count, to_seconds(options_.patience));
   }
   SPATE_TRY(agreed);
-  return folder_.post(start_message, options_.purpose);
+  return folder_.post(start_message, "");
 }
 
-// False for a run that this process is too late for, such as one that was killed.
-Result<bool> Team::try_to_enrol() {
-  own_.reset();
-  watched_.clear();
-  for (const char* name : {start_message, failure_message}) {
-    if (SPATE_TRY(folder_.fetch(name))) return false;
+std::string Team::call() const { return fmt::format("{} of {}", rank().count, rank().launch); }
+
+// Passes over a run of another launch, and one that this process is too late for.
+Result<> Team::try_to_enrol() {
+  if (folder_.run() == InodeId::none || SPATE_TRY(folder_.fetch(call_message)) != call() ||
+      SPATE_TRY(folder_.fetch(failure_message))) {
+    return {};
   }
+  Presence leader = SPATE_TRY(folder_.leader());
+  if (!SPATE_TRY(leader.is_taken_by_another())) return {};
   std::optional<Presence> own = SPATE_TRY(folder_.enrol(rank().index));
-  if (!own) return false;
-  own_.emplace(*std::move(own));
-  watched_.push_back(SPATE_TRY(folder_.leader()));
+  if (!own) return {};
   SPATE_TRY(folder_.post(arrival_message(rank().index), options_.purpose));
-  return true;
+  own_.emplace(*std::move(own));
+  watched_.push_back(std::move(leader));
+  return {};
 }
 
 Result<> Team::join() {
-  bool enrolled = false;
+  std::optional<TimePoint> leaderless_since;
   const auto has_started = [&]() -> Result<bool> {
-    if (SPATE_TRY(folder_.follow())) {
-      const Result<bool> tried = try_to_enrol();
-      const bool was_replaced =
-          !tried && (tried.error().code == ENOENT || tried.error().code == ESTALE);
-      enrolled = !was_replaced && SPATE_TRY(tried);
+    if (own_ && SPATE_TRY(folder_.fetch(start_message))) return true;
+    // Where launches cannot be told apart, that may have been the run of one that was killed.
+    if (own_ && rank().launch.empty() && !SPATE_TRY(folder_.is_latest())) {
+      own_.reset();
+      watched_.clear();
+      leaderless_since.reset();
     }
-    if (!enrolled) return false;
-    if (const auto cause = SPATE_TRY(folder_.fetch(failure_message)))
-      return fail({ECANCELED, *cause});
-    return SPATE_TRY(folder_.fetch(start_message)) == options_.purpose;
+    if (!own_) {
+      SPATE_TRY(folder_.follow());
+      const Result<> tried = try_to_enrol();
+      if (!tried && tried.error().code != ENOENT && tried.error().code != ESTALE) SPATE_TRY(tried);
+      return false;
+    }
+    const Result<> health = look_for_failure();
+    if (health) return false;
+    if (health.error().code != ESRCH || !rank().launch.empty()) return fail(health.error());
+    const TimePoint now = std::chrono::steady_clock::now();
+    if (!leaderless_since) leaderless_since = now;
+    if (now - *leaderless_since > lease) return fail(health.error());
+    return false;
   };
   // The leader may first have to outwait an earlier one, and it knows better who is missing.
   if (SPATE_TRY(poll(options_.patience + 2 * lease, "", has_started))) return {};
-  return fail(ETIMEDOUT, "rank {} of {} has not been called to {} by rank 0", rank().index,
-              rank().count, options_.folder);
+  return fail(ETIMEDOUT,
+              "rank {0} of {1} has found no place in {2}: rank 0 has not come, or there are two of "
+              "rank {0}; to run each by itself, give --ranks 1",
+              rank().index, rank().count, options_.folder);
 }
 
 Result<> Team::disband(Result<> outcome) {
@@ -127,25 +145,32 @@ Result<> Team::disband(Result<> outcome) {
     const Result<std::string> ended = await(end_message);
     if (!ended) outcome = fail(ended.error());
   }
-  // The work is over, and what goes wrong from here on leaves only something to tidy.
+  Result<> told;
   if (!outcome && rank().count > 1) {
-    std::ignore = folder_.post(
-        failure_message, fmt::format("rank {} failed: {}", rank().index, outcome.error().message));
+    const std::string_view cause = outcome.error().message;
+    told = folder_.post(failure_message, fmt::format("rank {} failed: {}", rank().index, cause));
   }
   if (!rank().leads()) return outcome;
-
-  if (outcome && rank().count > 1) std::ignore = folder_.post(end_message, "");
-  std::ignore = poll(outcome ? 2 * lease : time_to_hear_failure, "", [this]() -> Result<bool> {
-    while (!watched_.empty() && !SPATE_TRY(watched_.back().is_taken_by_another())) {
-      watched_.pop_back();
-    }
-    return watched_.empty();
-  });
-  if (!own_ || !own_->is_still_ours()) return outcome;
-  if (const Result<> removed = folder_.remove(); !removed) {
-    options_.tell(fail_about(options_.folder + " is left behind", removed.error()).error().message);
+  // Each further call would wait out the same outage.
+  const Result<> tidied = !told && told.error().code == EIO ? told : tidy_up(outcome.has_value());
+  if (!tidied) {
+    options_.tell(fail_about(options_.folder + " is left behind", tidied.error()).error().message);
   }
   return outcome;
+}
+
+Result<> Team::tidy_up(bool succeeded) {
+  if (succeeded && rank().count > 1) SPATE_TRY(folder_.post(end_message, ""));
+  const Result<bool> waited =
+      poll(succeeded ? 2 * lease : time_to_hear_failure, "", [this]() -> Result<bool> {
+        while (!watched_.empty() && !SPATE_TRY(watched_.back().is_taken_by_another())) {
+          watched_.pop_back();
+        }
+        return watched_.empty();
+      });
+  if (!waited && waited.error().code != EINTR) return fail(waited.error());
+  if (!own_ || !SPATE_TRY(own_->keep()) || !SPATE_TRY(folder_.is_latest())) return {};
+  return folder_.remove();
 }
 
 Result<> Team::check() {
@@ -158,13 +183,18 @@ Result<> Team::check() {
   return health_;
 }
 
-// A rank that fails says why before it lets go of its lock.
-Result<> Team::look_for_failure() {
-  if (own_ && !own_->is_still_ours()) {
-    return fail(EIO, "this process was silent for over {:g} s, and has been taken for dead",
-                to_seconds(lease));
+Result<> Team::check_now() {
+  {
+    const std::lock_guard lock(check_mutex_);
+    next_check_ = {};
   }
-  if (watched_.empty()) return {};
+  return check();
+}
+
+// ESRCH if nobody has said why. A rank that fails does so before it lets go of its lock.
+Result<> Team::look_for_failure() {
+  if (!own_) return {};
+  const bool is_kept = SPATE_TRY(own_->keep());
   std::optional<size_t> gone;
   for (size_t i = 0; i < std::min(watched_.size(), max_watched_per_check) && !gone; ++i) {
     next_watched_ = (next_watched_ + 1) % watched_.size();
@@ -173,7 +203,10 @@ Result<> Team::look_for_failure() {
   }
   if (const auto cause = SPATE_TRY(folder_.fetch(failure_message)))
     return fail({ECANCELED, *cause});
-  if (gone) return fail(ECANCELED, "rank {} has stopped", *gone);
+  if (!is_kept || !SPATE_TRY(folder_.is_latest())) {
+    return fail(ESRCH, "{} has been removed, or another run has taken it over", options_.folder);
+  }
+  if (gone) return fail(ESRCH, "rank {} has stopped", *gone);
   return {};
 }
 

@@ -20,6 +20,8 @@ struct Rank {
 
   uint32_t index = 0;
   uint32_t count = 1;
+  // Tells these processes from those of another launch, where the launcher says.
+  std::string launch;
 };
 
 class Team {
@@ -56,6 +58,8 @@ class Team {
   Result<> barrier();
   // Fails once the job cannot succeed. Thread-safe, and cheap enough to call for every megabyte.
   Result<> check();
+  // The same, with nothing remembered.
+  Result<> check_now();
 
  private:
   Team(Client& client, Options options)
@@ -64,8 +68,10 @@ class Team {
   Result<> take_lead();
   Result<> await_members();
   Result<> join();
-  Result<bool> try_to_enrol();
+  Result<> try_to_enrol();
+  std::string call() const;
   Result<> disband(Result<> outcome);
+  Result<> tidy_up(bool succeeded);
 
   Result<> look_for_failure();
   Result<std::string> await(const std::string& name);

@@ -9,6 +9,9 @@
 namespace spate::client {
 namespace {
 
+constexpr const char* leader_name = "spate-leader";
+// Such a message is the target of a symlink, after one more character since none may be empty.
+constexpr size_t max_short_message_bytes = 2 * kib;
 constexpr OpenOptions new_private_file{
     .write = true, .create = true, .exclusive = true, .mode = 0600};
 
@@ -34,8 +37,13 @@ Presence::~Presence() {
 
 Result<bool> Presence::take() { return !SPATE_TRY(client_.locks().set(presence_lock(inode()))); }
 
-bool Presence::is_still_ours() const {
-  return client_.locks().check(inode(), presence_lock(inode()).handle).has_value();
+Result<bool> Presence::keep() {
+  const LockHandle handle = presence_lock(inode()).handle;
+  const Result<> held = client_.locks().check(inode(), handle);
+  if (held) return true;
+  if (client_.locks().check_not_lost(inode(), handle)) return fail(held.error());
+  client_.locks().on_release(inode(), handle);
+  return take();
 }
 
 Result<bool> Presence::is_taken_by_another() const {
@@ -57,11 +65,11 @@ Result<std::optional<Presence>> TeamFolder::claim() {
     const InodeId folder = SPATE_TRY(client_.stat(caller_, {.path = path_}, false)).id;
     const wire::ListReplyT held = SPATE_TRY(client_.list(caller_, folder, "", 3));
     for (const auto& entry : held.entries) {
-      if (entry->name == "lock" || (entry->name == "run" && held.entries.size() > 1)) continue;
+      if (entry->name == leader_name || (entry->name == "run" && held.entries.size() > 1)) continue;
       return fail(ENOTEMPTY, "it is in the way, and was not made by this command");
     }
-    Presence lock =
-        SPATE_TRY(open_presence({folder, "lock"}, {.write = true, .create = true, .mode = 0600}));
+    Presence lock = SPATE_TRY(
+        open_presence({folder, leader_name}, {.write = true, .create = true, .mode = 0600}));
     if (!SPATE_TRY(lock.take())) return std::nullopt;
     if (SPATE_TRY(client_.stat(caller_, {.path = path_}, false)).id != folder) return std::nullopt;
 
@@ -76,15 +84,20 @@ Result<std::optional<Presence>> TeamFolder::claim() {
 
 Result<> TeamFolder::remove() { return client_.detach(caller_, {.path = path_}); }
 
-Result<bool> TeamFolder::follow() {
+Result<InodeId> TeamFolder::latest_run() const {
   const Result<wire::InodeT> latest = client_.stat(caller_, {.path = run_path()}, false);
-  if (has_vanished(latest)) return false;
-  const InodeId id = SPATE_TRY(latest).id;
-  return std::exchange(run_, id) != id;
+  return has_vanished(latest) ? InodeId::none : SPATE_TRY(latest).id;
+}
+
+Result<bool> TeamFolder::is_latest() const { return SPATE_TRY(latest_run()) == run_; }
+
+Result<> TeamFolder::follow() {
+  run_ = SPATE_TRY(latest_run());
+  return {};
 }
 
 Result<Presence> TeamFolder::leader() const {
-  return open_presence({.path = path_ + "/lock"}, {.read = true});
+  return open_presence({.path = path_ + '/' + leader_name}, {.read = true});
 }
 
 Result<std::optional<Presence>> TeamFolder::enrol(uint32_t rank) const {
@@ -100,6 +113,10 @@ Result<Presence> TeamFolder::member(uint32_t rank) const {
 }
 
 Result<> TeamFolder::post(const std::string& name, std::string_view message) const {
+  if (message.size() <= max_short_message_bytes && !message.contains('\0')) {
+    SPATE_TRY(client_.make_symlink(caller_, {run_, name}, fmt::format("={}", message)));
+    return {};
+  }
   const Location draft{run_, fmt::format("draft-{:016x}", unique_id())};
   const std::shared_ptr<File> file = SPATE_TRY(client_.open(caller_, draft, new_private_file));
   const Buffer bytes = Buffer::borrow(const_cast<char*>(message.data()), message.size());
@@ -108,9 +125,10 @@ Result<> TeamFolder::post(const std::string& name, std::string_view message) con
 }
 
 Result<std::optional<std::string>> TeamFolder::fetch(const std::string& name) const {
-  const Result<std::shared_ptr<File>> opened = client_.open(caller_, {run_, name}, {.read = true});
-  if (has_vanished(opened)) return std::nullopt;
-  const std::shared_ptr<File> file = SPATE_TRY(opened);
+  const Result<wire::InodeT> found = client_.stat(caller_, {run_, name}, false);
+  if (has_vanished(found)) return std::nullopt;
+  if (SPATE_TRY(found).kind == wire::FileKind::symlink) return found->symlink_target.substr(1);
+  const std::shared_ptr<File> file = SPATE_TRY(client_.open(caller_, {found->id}, {.read = true}));
   const uint64_t length = file->inode().length;
   if (length > max_message_bytes) return fail(EFBIG, "{}/{} is no message", run_path(), name);
   std::string message(length, '\0');

@@ -1,6 +1,6 @@
 // The folder through which a Team's processes find one another, and the files in it.
 //
-//   FOLDER/lock           locked by the leader
+//   FOLDER/spate-leader   locked by the leader
 //   FOLDER/run/           made anew by each leader
 //   FOLDER/run/rank-N     locked by each other rank
 //   FOLDER/run/…          messages, and the team's own work
@@ -24,7 +24,8 @@ class Presence {
   InodeId inode() const { return file_->id(); }
   // False if another process has it.
   Result<bool> take();
-  bool is_still_ours() const;
+  // After take(): takes it again if the lease has expired meanwhile, unless another process has.
+  Result<bool> keep();
   Result<bool> is_taken_by_another() const;
 
  private:
@@ -44,14 +45,17 @@ class TeamFolder {
   // Removes it all, in the background.
   Result<> remove();
 
-  // For the others: turns to the latest run, and says whether that is a new one.
-  Result<bool> follow();
+  // Whether the run is still there, and no other has taken its place.
+  Result<bool> is_latest() const;
+
+  // For the others: turns to the latest run.
+  Result<> follow();
   Result<Presence> leader() const;
   // Gives nothing if the run has that rank already.
   Result<std::optional<Presence>> enrol(uint32_t rank) const;
   Result<Presence> member(uint32_t rank) const;
 
-  // A message appears whole, and the first of each name stays.
+  // A message appears whole, and the first of each name stays. Short text needs no storage node.
   Result<> post(const std::string& name, std::string_view message) const;
   Result<std::optional<std::string>> fetch(const std::string& name) const;
 
@@ -59,6 +63,7 @@ class TeamFolder {
   std::string run_path() const { return path_ + "/run"; }
 
  private:
+  Result<InodeId> latest_run() const;
   Result<Presence> open_presence(Location location, OpenOptions options) const;
 
   Client& client_;

@@ -13,6 +13,7 @@ class Input {
   static Result<Input> list(Job& job, const Path& path);
 
   uint64_t records() const { return records_; }
+  bool has_files() const { return !entries_.empty(); }
   InodeId inode() const { return inode_; }
   // Its size, and a mark that changes with any of the files.
   std::string describe() const;

@@ -25,40 +25,52 @@ Result<Output> Output::check(Job& job, Path path, InodeId input) {
   const auto parent = job.client.stat(job.caller, {.path = path.path.substr(0, name_start)}, true);
   if (!parent) return fail_about(path.shown, parent.error());
   if (parent->id == input) return fail(EINVAL, "{} lies within the input", path.shown);
-
-  Output output(job, path);
-  Result<wire::InodeT> existing = job.client.stat(job.caller, {parent->id, name}, false);
-  if (!existing && existing.error().code == ENOENT) return output;
-  if (!existing) return fail_about(path.shown, existing.error());
-  const Result<wire::ListReplyT> held = job.client.list(job.caller, existing->id, "", 1);
-  if (existing->kind != wire::FileKind::directory || (held && !held->entries.empty())) {
-    return fail(EEXIST, "{} exists; the output must be new, or an empty directory", path.shown);
-  }
-  if (!held) return fail_about(path.shown, held.error());
-  if (existing->tree == existing->id || !existing->seals.empty()) {
-    return fail(EPERM, "{} has a quota or a seal, and so cannot be replaced by the output",
-                path.shown);
-  }
-  output.replaced_ = *std::move(existing);
-  return output;
+  return Output(job, std::move(path));
 }
 
-Result<> Output::make_folder(const client::Location& location) const {
-  const uint32_t mode = replaced_ ? replaced_->mode : 0777 & ~job_.umask;
-  const wire::InodeT made = SPATE_TRY(job_.client.make_directory(job_.caller, location, mode));
-  if (!replaced_) return {};
-  const wire::Layout& layout = replaced_->layout;
+Result<std::optional<wire::InodeT>> Output::find_replaced() const {
+  Result<wire::InodeT> existing = job_.client.stat(job_.caller, {.path = path_.path}, false);
+  if (!existing && existing.error().code == ENOENT) return std::nullopt;
+  if (SPATE_TRY(existing).kind != wire::FileKind::directory ||
+      !SPATE_TRY(job_.client.list(job_.caller, existing->id, "", 1)).entries.empty()) {
+    return fail(EEXIST, "it exists; the output must be new, or an empty directory");
+  }
+  if (existing->tree == existing->id || !existing->seals.empty() ||
+      existing->attribute_list_bytes != 0 ||
+      (job_.caller.uid != 0 && job_.caller.uid != existing->uid)) {
+    return fail(EPERM,
+                "the output cannot take the place of a directory with a quota, a seal, extended "
+                "attributes or another owner; name a new one inside it");
+  }
+  return *std::move(existing);
+}
+
+Result<> Output::make_draft(const std::optional<wire::InodeT>& replaced) const {
+  const client::Location draft{.path = draft_path_};
+  const wire::InodeT made =
+      SPATE_TRY(job_.client.make_directory(job_.caller, draft, 0777 & ~job_.umask));
+  if (!replaced) return {};
+  const wire::Layout& layout = replaced->layout;
   client::LayoutChange change{layout.chunk_bytes(), layout.stripe_width()};
   if (layout.chain_table() != made.layout.chain_table()) {
     change.replicas = SPATE_TRY(job_.client.replicas_of(layout));
   }
-  SPATE_TRY(job_.client.set_layout(job_.caller, location, change));
+  SPATE_TRY(job_.client.set_layout(job_.caller, draft, change));
+  wire::ChangeRequestT ownership;
+  ownership.uid = replaced->uid;
+  ownership.gid = replaced->gid;
+  ownership.mode = replaced->mode;
+  SPATE_TRY(job_.client.change(job_.caller, draft, std::move(ownership)));
   return {};
 }
 
 Result<> Output::begin(client::Team& team) {
   draft_path_ = fmt::format("{}/output-{}", team.workspace_path(), raw(team.workspace()));
-  if (team.rank().leads()) SPATE_TRY(make_folder({.path = draft_path_}));
+  if (team.rank().leads()) {
+    const auto replaced = find_replaced();
+    const Result<> made = replaced ? make_draft(*replaced) : fail(replaced.error());
+    if (!made) return fail_about(path_.shown, made.error());
+  }
   SPATE_TRY(team.broadcast(""));
   draft_ = SPATE_TRY(job_.client.stat(job_.caller, {.path = draft_path_}, false)).id;
   return {};
@@ -75,6 +87,7 @@ Result<> Output::publish(client::Team& team, const std::function<Result<>()>& la
   SPATE_TRY(team.gather("", [](auto) { return Result<>(); }));
   if (!team.rank().leads()) return {};
   SPATE_TRY(last_check());
+  SPATE_TRY(team.check_now());
   const Result<> renamed = job_.client.rename(job_.caller, {.path = draft_path_},
                                               {.path = path_.path}, client::Rename::replace);
   return renamed ? renamed : fail_about(path_.shown, renamed.error());

@@ -13,10 +13,10 @@ std::string team_folder_for(const Path& path, std::string_view activity);
 
 class Output {
  public:
-  // It must be absent or an empty directory, and not directly within `input`.
+  // It must not lie directly within `input`.
   static Result<Output> check(Job& job, Path path, InodeId input);
 
-  // Every rank calls each of these.
+  // Every rank calls each of these. The output must be absent, or an empty directory.
   Result<> begin(client::Team& team);
   // `last_check` runs on the leader, when all the parts are written.
   Result<> publish(client::Team& team, const std::function<Result<>()>& last_check);
@@ -27,11 +27,11 @@ class Output {
  private:
   Output(Job& job, Path path) : job_(job), path_(std::move(path)) {}
 
-  Result<> make_folder(const client::Location& location) const;
+  Result<std::optional<wire::InodeT>> find_replaced() const;
+  Result<> make_draft(const std::optional<wire::InodeT>& replaced) const;
 
   Job& job_;
   Path path_;
-  std::optional<wire::InodeT> replaced_;
   // By a path that no other run has, so that a leader which was taken for dead publishes nothing.
   std::string draft_path_;
   InodeId draft_ = InodeId::none;

@@ -27,7 +27,8 @@ Plan divide(uint64_t records, uint64_t memory_bytes, uint32_t ranks) {
   const uint64_t room =
       std::min<uint64_t>(lane_bytes / (record_bytes + Arranger::bytes_per_record), UINT32_MAX);
   const uint64_t even = std::max(records / (pieces_per_lane * lanes * ranks), min_piece_records);
-  const uint64_t wanted = std::max(even, divide_up(records, max_parts));
+  const uint64_t most_partitions = std::min(max_parts, room * record_bytes / min_share_bytes);
+  const uint64_t wanted = std::max(even, divide_up(records, most_partitions));
 
   const uint64_t partition_records = std::min(wanted, room * 2 / 3);
   plan.partitions = std::max<uint64_t>(divide_up(records, partition_records), 1);

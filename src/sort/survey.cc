@@ -1,6 +1,7 @@
 // Reads records to count them, sum them and check their order.
 #include <algorithm>
 #include <array>
+#include <cerrno>
 
 #include "sort/input.h"
 #include "sort/output.h"
@@ -74,6 +75,7 @@ Result<std::vector<Survey>> survey_records(Job& job, const std::vector<Path>& pa
     inputs.push_back(SPATE_TRY(Input::list(job, path)));
     job.team.purpose += ", " + inputs.back().describe();
   }
+  if (!inputs.back().has_files()) return fail(ENOENT, "{} holds no parts", paths.back().shown);
   if (job.team.rank.count > 1) job.team.folder = team_folder_for(paths.back(), "check");
   std::vector<Survey> surveys(inputs.size());
   SPATE_TRY(client::Team::work_together(job.client, job.team, [&](client::Team& team) -> Result<> {

@@ -30,6 +30,12 @@ def wait_until(condition, timeout_s=60):
     return value
 
 
+def mpirun(ranks):
+    """Open MPI's launcher is kept to loopback."""
+    local = ["--mca", "oob_tcp_if_include", "lo", "--mca", "plm_rsh_agent", "false"]
+    return ["mpirun", "--allow-run-as-root", "--oversubscribe", *local, "-H", f"localhost:{ranks}"]
+
+
 def noise(size, seed=0):
     return random.Random(seed).randbytes(size)
 

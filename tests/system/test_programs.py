@@ -7,15 +7,12 @@ import subprocess
 
 import pytest
 
-from cluster import KIB, MIB, ROOT, describe_tree, noise
+from cluster import KIB, MIB, ROOT, describe_tree, mpirun, noise
 
-# Open MPI is kept to shared memory and loopback, and from probing for fabrics.
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--host", "localhost:4"]
+# Open MPI is kept to shared memory, and from probing for fabrics.
 MPI_SETTINGS = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-    "OMPI_MCA_plm_rsh_agent": "false",
     "OMPI_MCA_mpi_yield_when_idle": "1",
 }
 GIT_SETTINGS = {
@@ -52,7 +49,7 @@ def test_four_mpi_ranks_on_two_mounts_write_one_file_collectively(a, b, scratch,
     }
     # The ranks all give the same name, as they would on hosts of their own.
     first, second = (["-n", "2", "--wdir", mount, program, "result"] for mount in (a, b))
-    assert "4 ranks wrote" in run(*MPIRUN, *first, ":", *second, settings=settings)
+    assert "4 ranks wrote" in run(*mpirun(4), *first, ":", *second, settings=settings)
 
     length = 4 * 200 * 10_007
     expected = (bytes(range(1, 252)) * (length // 251 + 1))[:length]
