@@ -3,13 +3,14 @@
 All sort the same records in the same memory, from cold caches, and must give the same bytes.
 """
 
+import json
 import os
 import time
 import zlib
 from pathlib import Path
 from typing import Any
 
-from comparison.host import KIB, MIB, BenchError, drop_caches, progress, run
+from comparison.host import KIB, MIB, BenchError, drop_caches, keep_trying, progress, run
 from comparison.report import table
 from comparison.systems import PEERS, Spate, System
 
@@ -34,6 +35,24 @@ def crc_of(paths: list[Path]) -> int:
     return crc
 
 
+def used_bytes(spate: Path) -> int:
+    nodes = json.loads(run(spate, "status", "--json"))["nodes"]
+    return sum(disk["used_bytes"] for node in nodes for disk in node.get("disk_usage", []))
+
+
+def remove(spate: Path, *folders: Path) -> None:
+    """Waits for the space to come back, so that the next measurement has the disk to itself."""
+
+    def check_space() -> None:
+        if used_bytes(spate) > goal:
+            raise BenchError("removed files still take space")
+
+    copies = 3 * sum(path.stat().st_size for folder in folders for path in folder.iterdir())
+    goal = used_bytes(spate) - copies + 256 * MIB
+    run(spate, "rm", "-r", *folders)
+    keep_trying(check_space)
+
+
 def on_spate(system: Spate, records: int) -> dict[str, float]:
     spate, folder = system.spate, system.mount / str(records)
     folder.mkdir()
@@ -41,16 +60,19 @@ def on_spate(system: Spate, records: int) -> dict[str, float]:
     run(spate, "sort", f"--generate={records}", "--ascii", source)
     copying_s = seconds_for(spate, "cp", "-r", source, folder / "first")
     copying_s += seconds_for(spate, "cp", "-r", folder / "first", folder / "second")
+    remove(spate, folder / "first", folder / "second")
     timed = ("time", "--format=%M", f"--output={peak}")
     seconds = seconds_for(*timed, spate, "sort", source, output, f"--memory={MEMORY}")
     run(spate, "sort", "--verify", source, output)
     progress(f"{records:,} records: copied twice in {copying_s:.1f} s, sorted in {seconds:.1f} s")
+    crc = crc_of(sorted(output.iterdir()))
+    remove(spate, source, output)
     return {
         "records": records,
         "seconds": seconds,
         "copying_twice_s": copying_s,
         "peak_resident_bytes": int(peak.read_text()) * KIB,
-        "crc": crc_of(sorted(output.iterdir())),
+        "crc": crc,
     }
 
 

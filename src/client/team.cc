@@ -35,7 +35,12 @@ Result<> Team::work_together(Client& client, Options options,
   }
   SPATE_TRY(team.rank().leads() ? team.take_lead() : team.join());
   const Result<> gathered = team.rank().leads() ? team.await_members() : Result<>();
-  return team.disband(gathered ? work(team) : gathered);
+  Result<> outcome = gathered ? work(team) : gathered;
+  // A file of the team's that has gone is only a symptom.
+  if (!outcome && (outcome.error().code == ENOENT || outcome.error().code == ESTALE)) {
+    if (Result<> health = team.check_now(); !health) outcome = std::move(health);
+  }
+  return team.disband(std::move(outcome));
 }
 
 Result<bool> Team::poll(Duration limit, std::string_view reason,
