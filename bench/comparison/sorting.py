@@ -3,7 +3,6 @@
 All sort the same records in the same memory, from cold caches, and must give the same bytes.
 """
 
-import json
 import os
 import time
 import zlib
@@ -35,21 +34,17 @@ def crc_of(paths: list[Path]) -> int:
     return crc
 
 
-def used_bytes(spate: Path) -> int:
-    nodes = json.loads(run(spate, "status", "--json"))["nodes"]
-    return sum(disk["used_bytes"] for node in nodes for disk in node.get("disk_usage", []))
-
-
-def remove(spate: Path, *folders: Path) -> None:
+def remove(system: Spate, *folders: Path) -> None:
     """Waits for the space to come back, so that the next measurement has the disk to itself."""
 
     def check_space() -> None:
-        if used_bytes(spate) > goal:
+        space = os.statvfs(system.mount)
+        if (space.f_blocks - space.f_bfree) * space.f_frsize > kept_bytes + 64 * MIB:
             raise BenchError("removed files still take space")
 
-    copies = 3 * sum(path.stat().st_size for folder in folders for path in folder.iterdir())
-    goal = used_bytes(spate) - copies + 256 * MIB
-    run(spate, "rm", "-r", *folders)
+    parts = system.mount.rglob("part-*")
+    kept_bytes = sum(part.stat().st_size for part in parts if part.parent not in folders)
+    run(system.spate, "rm", "-r", *folders)
     keep_trying(check_space)
 
 
@@ -60,13 +55,13 @@ def on_spate(system: Spate, records: int) -> dict[str, float]:
     run(spate, "sort", f"--generate={records}", "--ascii", source)
     copying_s = seconds_for(spate, "cp", "-r", source, folder / "first")
     copying_s += seconds_for(spate, "cp", "-r", folder / "first", folder / "second")
-    remove(spate, folder / "first", folder / "second")
+    remove(system, folder / "first", folder / "second")
     timed = ("time", "--format=%M", f"--output={peak}")
     seconds = seconds_for(*timed, spate, "sort", source, output, f"--memory={MEMORY}")
     run(spate, "sort", "--verify", source, output)
     progress(f"{records:,} records: copied twice in {copying_s:.1f} s, sorted in {seconds:.1f} s")
     crc = crc_of(sorted(output.iterdir()))
-    remove(spate, source, output)
+    remove(system, source, output)
     return {
         "records": records,
         "seconds": seconds,
