@@ -24,6 +24,14 @@ ino_t socket_inode(int descriptor) {
   return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
+int make_private(int descriptor) {
+  if (descriptor < 0) return descriptor;
+  const std::lock_guard lock(private_sockets_mutex);
+  if (private_sockets == nullptr) private_sockets = new std::map<int, ino_t>;
+  if (const ino_t inode = socket_inode(descriptor)) (*private_sockets)[descriptor] = inode;
+  return descriptor;
+}
+
 void close_fork_gate() { pthread_rwlock_wrlock(&fork_gate); }
 void open_fork_gate() { pthread_rwlock_unlock(&fork_gate); }
 
@@ -45,14 +53,14 @@ void start_forked_child() {
 ForkGuard::ForkGuard() { pthread_rwlock_rdlock(&fork_gate); }
 ForkGuard::~ForkGuard() { open_fork_gate(); }
 
-int open_private_socket(int family) {
+int open_private_socket(int family, int flags) {
   const ForkGuard guard;
-  const int descriptor = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (descriptor < 0) return descriptor;
-  const std::lock_guard lock(private_sockets_mutex);
-  if (private_sockets == nullptr) private_sockets = new std::map<int, ino_t>;
-  if (const ino_t inode = socket_inode(descriptor)) (*private_sockets)[descriptor] = inode;
-  return descriptor;
+  return make_private(socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0));
+}
+
+int accept_private_socket(int listener, sockaddr* peer, socklen_t* peer_size) {
+  const ForkGuard guard;
+  return make_private(accept4(listener, peer, peer_size, SOCK_CLOEXEC));
 }
 
 void park_guarded_threads() { close_fork_gate(); }

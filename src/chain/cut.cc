@@ -60,7 +60,8 @@ class CutRun : public std::enable_shared_from_this<CutRun> {
 
   void trim(const wire::ChunkKey& key, const wire::Cut& cut) {
     ++under_way_;
-    const uint32_t length = key.index() == cut.index() ? cut.offset() : 0;
+    uint32_t length = key.index() == cut.index() ? cut.offset() : 0;
+    if (key.index() < cut.index()) length = UINT32_MAX;  // It only finishes what is under way.
     ports_.submit(key, {request_.chain_version, cut.epoch(), cut.expires_s(), length},
                   [self = shared_from_this(), key, cut](Result<> result) {
                     self->on_trimmed(key, cut, std::move(result));
@@ -72,8 +73,9 @@ class CutRun : public std::enable_shared_from_this<CutRun> {
     if (!result) {
       outcome_ = std::move(result);
     } else if (key.index() == ChunkIndex::fence) {
-      const wire::ChunkKey first(cut.inode(), request_.chain, cut.index());
-      fenced_.push_back({cut, ports_.changing_chunks(first, last_chunk(cut)), first});
+      const wire::ChunkKey first(cut.inode(), request_.chain, ChunkIndex{0});
+      fenced_.push_back({cut, ports_.unfinished_chunks(first, last_chunk(cut)),
+                         wire::ChunkKey(cut.inode(), request_.chain, cut.index())});
     }
     advance();
   }

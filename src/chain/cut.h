@@ -1,7 +1,8 @@
 // Carries out a truncation or a removal at the head of one chain, as ordinary changes to chunks.
 //
 // For each file the fence is committed first, so that no write of an older epoch can start any
-// more. Whatever such writes have left, or are still making, is then trimmed.
+// more. Whatever such writes have left, or are still making, is then trimmed. Those below the cut
+// are waited for, so that no older epoch changes the file once the cut has ended.
 #pragma once
 
 #include <functional>
@@ -13,9 +14,9 @@ namespace spate::chain {
 struct CutPorts {
   // Its callback may run inside the call.
   std::function<void(const wire::ChunkKey&, Trim, Callback<>)> submit;
-  // The chunks with a change under way, as Replica::changing_chunks() gives them.
+  // As Replica::unfinished_chunks().
   std::function<std::vector<wire::ChunkKey>(const wire::ChunkKey&, const wire::ChunkKey&)>
-      changing_chunks;
+      unfinished_chunks;
   chunk::Catalog& catalog;
 };
 

@@ -268,7 +268,7 @@ void DiskService::cut(wire::CutRequestT request, Callback<> done) {
     if (!valid && cut.offset() > 0) return done(valid);
   }
   run_cuts({.submit = std::bind_front(&DiskService::submit, this),
-            .changing_chunks = std::bind_front(&Replica::changing_chunks, &replica_),
+            .unfinished_chunks = std::bind_front(&Replica::unfinished_chunks, &replica_),
             .catalog = store_},
            std::move(request), std::move(done));
 }

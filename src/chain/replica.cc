@@ -227,6 +227,15 @@ std::vector<wire::ChunkKey> Replica::changing_chunks(const wire::ChunkKey& first
   return keys;
 }
 
+std::vector<wire::ChunkKey> Replica::unfinished_chunks(const wire::ChunkKey& first,
+                                                       const wire::ChunkKey& last) const {
+  std::vector<wire::ChunkKey> keys = changing_chunks(first, last);
+  std::copy_if(unsettled_.lower_bound(first), unsettled_.upper_bound(last),
+               std::back_inserter(keys),
+               [this](const wire::ChunkKey& key) { return !lines_.contains(key); });
+  return keys;
+}
+
 bool Replica::has_older_changes(ChainId chain, ChainVersion version) const {
   return std::any_of(
       lines_.lower_bound(wire::first_key(chain)), lines_.upper_bound(wire::last_key(chain)),

@@ -76,6 +76,9 @@ class Replica {
   // The chunks from `first` to `last` that have a change under way.
   std::vector<wire::ChunkKey> changing_chunks(const wire::ChunkKey& first,
                                               const wire::ChunkKey& last) const;
+  // Those, and the ones that a change which failed has left pending.
+  std::vector<wire::ChunkKey> unfinished_chunks(const wire::ChunkKey& first,
+                                                const wire::ChunkKey& last) const;
   // Whether a change that began under another version of the chain is still under way.
   bool has_older_changes(ChainId chain, ChainVersion version) const;
   size_t unsettled_chunks() const { return unsettled_.size(); }

@@ -70,6 +70,21 @@ TEST_F(Replication, AWriteIsNotAcknowledgedWhileAReplicaIsUnreachable) {
   expect_settled();
 }
 
+TEST_F(Replication, ACutEndsOnlyOnceOlderChangesBelowItHave) {
+  finish(chain.write(0, "old"));
+  treat(middle, Method::update, Leg::request, Fate::hold);
+  chain.write(0, "new");
+  chain.scheduler.advance(100ms);
+  chain.fate = [](const Message&) { return Fate::deliver; };
+  const auto cut = chain.cut(2, 1, 0);
+  chain.scheduler.advance(100ms);
+  EXPECT_FALSE(*cut);
+  chain.release_held();
+  finish(cut);
+  expect_settled();
+  expect_everywhere("new", 0, 2);
+}
+
 TEST_F(Replication, AWriteGivesEioAtTheDeadlineAndLaterOnesWork) {
   treat(head, Method::write, Leg::request, Fate::lose);
   const TimePoint start = chain.scheduler.now();
