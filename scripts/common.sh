@@ -7,6 +7,7 @@ build=$root/build/release
 cache=${XDG_CACHE_HOME:-${HOME:-$root/build}/.cache}/spate
 lint_venv=$cache/lint-venv
 python_env=$cache/python-env
+minio_env=$cache/minio
 # The interpreter that spatefs is built for and tested with. python/CMakeLists.txt finds the same.
 python=${SPATE_PYTHON:-$python_env/bin/python}
 

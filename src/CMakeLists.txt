@@ -58,11 +58,14 @@ spate_library(meta spate_cluster)
 spate_library(fuse spate_client)
 target_link_libraries(spate_fuse PRIVATE PkgConfig::fuse)
 
+spate_library(bucket spate_client)
+target_link_libraries(spate_bucket PRIVATE OpenSSL::Crypto PkgConfig::curl PkgConfig::pugixml
+                      nlohmann_json::nlohmann_json)
 spate_library(sort spate_client)
 target_link_libraries(spate_sort PRIVATE PkgConfig::isal)
 
 spate_library(kvcache/node spate_kvcache)
-spate_library(server spate_chain spate_meta spate_kvcache_node spate_kv_engines)
+spate_library(server spate_chain spate_meta spate_bucket spate_kvcache_node spate_kv_engines)
 
 spate_library(cli spate_server spate_fuse spate_sort spate_capi CLI11::CLI11
               nlohmann_json::nlohmann_json)

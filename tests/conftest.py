@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import tempfile
@@ -5,10 +6,12 @@ import uuid
 from pathlib import Path
 
 import pytest
+from linked import Linked
 
 import sanitizers
 from cluster import SOFTWARE_RDMA, Cluster
 from comparison.databases import Postgres, fdb_url
+from comparison.s3 import Minio, Proxy
 from hosts import HostedCluster
 
 FDB_CLUSTER_FILE = os.environ.get("SPATE_TEST_FDB")
@@ -89,6 +92,25 @@ def cluster(new_cluster, monkeypatch):
     for name in ("SPATE_CLUSTER", "SPATE_KEY_FILE", *TRANSPORT_OF_ALL):
         monkeypatch.setenv(name, running.environment[name])
     return running
+
+
+@pytest.fixture(scope="session")
+def minio():
+    folder = tempfile.TemporaryDirectory(prefix="spate-test-", dir="/var/tmp")
+    with folder, Minio(Path(folder.name)) as server:
+        yield server
+
+
+@pytest.fixture
+def link_to(minio):
+    """Gives a cluster a new bucket, behind a proxy."""
+    with contextlib.ExitStack() as stack:
+        yield lambda cluster: Linked(cluster, stack.enter_context(Proxy(minio)), minio)
+
+
+@pytest.fixture
+def linked(cluster, link_to):
+    return link_to(cluster)
 
 
 @pytest.fixture

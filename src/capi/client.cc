@@ -22,6 +22,7 @@ Result<client::Options> client_options(const spate_options* given) {
       {text(options.transport), text(options.rdma_devices), text(options.rdma_provider)}));
   if (options.deadline_ms != 0) result.deadline = std::chrono::milliseconds(options.deadline_ms);
   result.io_threads = options.io_threads;
+  result.cache = SPATE_TRY(result.cache.resolve());
   return result;
 }
 

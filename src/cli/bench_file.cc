@@ -1,9 +1,7 @@
 // The workloads on files: each rank prepares a scratch file, and runs a load on it through the C
 // API.
 #include <fmt/format.h>
-#include <unistd.h>
 
-#include <array>
 #include <cerrno>
 
 #include "base/text.h"
@@ -13,6 +11,7 @@
 #include "cli/bench_load.h"
 #include "cli/bench_report.h"
 #include "cli/output.h"
+#include "io/address.h"
 #include "wire/codec.h"
 
 namespace spate::cli {
@@ -151,12 +150,6 @@ Result<Prepared> prepare(spate_client* client, const Target& target, const Load&
   return Prepared{std::move(file), true};
 }
 
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 // One rank's part in a benchmark.
 class RankRun {
  public:
@@ -193,7 +186,7 @@ class RankRun {
     if (!measured) return fail_about(targets.measured.shown, measured.error());
     SPATE_TRY(from_api(spate_close(prepared.file.release())));
 
-    report_.host = host_name();
+    report_.host = io::host_name();
     report_.elapsed_ns = measured->elapsed.count();
     report_.process_cpu_s = measured->process_cpu_s;
     report_.machine_cpu_s = measured->machine_cpu_s;

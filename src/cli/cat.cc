@@ -43,6 +43,7 @@ void add_cat(Program& program) {
   auto& flags = command.make<CatFlags>();
   command.arguments("PATH", flags.paths, "spate:///dir/file, or a path under a mount").require();
   flags.cluster.declare(command);
+  flags.cluster.declare_cache(command);
   command.on_run([&flags] { return run_cat(flags); });
 }
 

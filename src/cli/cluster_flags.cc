@@ -54,9 +54,23 @@ void ClusterFlags::declare(Command& command) {
       fmt::format("How long a call waits out an outage (default: {}s)", to_seconds(deadline)));
 }
 
+void ClusterFlags::declare_cache(Command& command) {
+  client::CacheOptions& chosen = cache.emplace();
+  command.option("--cache-dir", as_text(chosen.folder, "DIR"),
+                 "Keep sealed and linked data in this local folder (default: $SPATE_CACHE_DIR)");
+  command.option("--cache-size", as_size(chosen.size_bytes, client::CacheOptions::min_size_bytes),
+                 "How much of it (default: $SPATE_CACHE_SIZE, else as last time, or 10G)");
+  command.option("--cache-group", as_text(chosen.group, "NAME"),
+                 "Pool that with the other clients of this group (default: $SPATE_CACHE_GROUP)");
+}
+
 Result<client::Options> ClusterFlags::options() const {
   client::Options options = SPATE_TRY(client::find_cluster(cluster, key_file, transport));
   options.deadline = deadline;
+  if (!cache) return options;
+  const Result<client::CacheOptions> resolved = cache->resolve();
+  if (!resolved) return fail(misuse, "{}", resolved.error().message);
+  options.cache = *resolved;
   return options;
 }
 

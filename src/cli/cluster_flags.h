@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "cli/command.h"
@@ -24,11 +25,15 @@ struct ClusterFlags {
   std::string key_file;
   Duration deadline = client::Options().deadline;
   io::TransportWords transport;
+  // Only for the commands that declare it.
+  std::optional<client::CacheOptions> cache;
 
   // --cluster, --key-file and the flags of the transport.
   void declare_location(Command& command);
   // Those, and --deadline.
   void declare(Command& command);
+  // --cache-dir, --cache-size and --cache-group.
+  void declare_cache(Command& command);
 
   // The flags, with what they leave out taken from the environment or the local cluster.
   Result<client::Options> options() const;

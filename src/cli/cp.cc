@@ -70,6 +70,7 @@ void add_cp(Program& program) {
   command.toggle("-r,--recursive", flags.recursive,
                  "Copy directories too, keeping links, special files, modes and mtimes");
   flags.cluster.declare(command);
+  flags.cluster.declare_cache(command);
   command.on_run([&flags] { return run_cp(flags); });
 }
 

@@ -60,6 +60,11 @@ Result<> detach(const MountFlags& flags) {
                                  fmt::format("--io-threads={}", flags.io_threads),
                                  fmt::format("--lease={:.9f}", to_seconds(flags.lease))};
   std::ranges::move(transport_flags(flags.cluster.transport), std::back_inserter(words));
+  if (const client::CacheOptions& cache = options.cache; !cache.folder.empty()) {
+    words.insert(words.end(),
+                 {"--cache-dir=" + cache.folder, fmt::format("--cache-size={}", cache.size_bytes)});
+    if (!cache.group.empty()) words.push_back("--cache-group=" + cache.group);
+  }
   if (flags.read_only) words.emplace_back("--read-only");
   for (const std::string& option : flags.kernel_options)
     words.push_back("--kernel-option=" + option);
@@ -76,6 +81,7 @@ void add_mount(Program& program) {
   auto& flags = command.make<MountFlags>();
   command.argument("MOUNT", flags.mount_point, "The folder to mount it on").require();
   flags.cluster.declare(command);
+  flags.cluster.declare_cache(command);
   command.option("--memory", as_size(flags.memory_bytes, client::min_memory_bytes),
                  fmt::format("What reads, read-ahead and write-behind may hold (default: {}M)",
                              flags.memory_bytes / mib));

@@ -1,5 +1,6 @@
 #include "client/buffered_file.h"
 
+#include "client/backing.h"
 #include "client/context.h"
 #include "client/holes.h"
 #include "client/write_behind.h"
@@ -37,6 +38,7 @@ Result<> BufferedFile::check_not_sealed() const {
 
 Result<> BufferedFile::write(std::optional<uint64_t> offset, std::span<const std::byte> bytes) {
   SPATE_TRY(check_not_sealed());
+  SPATE_TRY(recall(*file_));
   return file_->write_behind().write(offset, bytes, failures_at_open_, permit_);
 }
 
@@ -57,6 +59,7 @@ void BufferedFile::flush(Callback<> done) {
 Result<> BufferedFile::allocate(uint64_t length) {
   SPATE_TRY(file_->check_write(length, 0));
   SPATE_TRY(check_not_sealed());
+  SPATE_TRY(recall(*file_));
   SPATE_TRY(flush());
   wire::AllocateRequestT request;
   request.inode = file_->id();
@@ -71,6 +74,7 @@ Result<> BufferedFile::punch_hole(uint64_t offset, uint64_t size) {
   SPATE_TRY(flush());
   SPATE_TRY(file_->revalidate());
   SPATE_TRY(check_not_sealed());
+  SPATE_TRY(recall(*file_));
   const Result<> punched =
       punch_range(*file_, {offset, offset + std::min(size, limit - offset)}, permit_);
   const Result<> published = file_->flush();
@@ -86,14 +90,21 @@ Result<uint64_t> BufferedFile::seek(uint64_t offset, Seek what) {
   const uint64_t generation = file_->state().generation();
   const uint64_t length = file_->state().view_for_reading().length;
   if (offset >= length) return fail(ENXIO, "{} is not before the end of the file", offset);
+  const uint64_t if_dense = what == Seek::data ? offset : length;
+  if (file_->state().is_backed()) return if_dense;
   const TimePoint now = file_->context().session.scheduler().now();
   if (!last.map || last.generation != generation || now - last.made_at > map_lifetime) {
     last.map = map_of(*file_, length);
     last.generation = generation;
     last.made_at = now;
   }
-  if (what == Seek::hole) return last.map->next_hole(offset);
+  // Chunks that a release takes meanwhile are no holes.
+  if (what == Seek::hole) {
+    const uint64_t hole = SPATE_TRY(last.map->next_hole(offset));
+    return file_->state().is_backed() ? if_dense : hole;
+  }
   const std::optional<DataMap::Range> data = SPATE_TRY(last.map->next_data(offset));
+  if (file_->state().is_backed()) return if_dense;
   if (!data) return fail(ENXIO, "the file has no data from {} on", offset);
   return data->offset;
 }

@@ -6,6 +6,7 @@
 #include <latch>
 
 #include "base/text.h"
+#include "client/backing.h"
 #include "client/context.h"
 #include "client/file_state.h"
 #include "client/opening.h"
@@ -106,6 +107,7 @@ Result<std::unique_ptr<Client>> Client::connect(Options options) {
   // The devices are opened only for the first data, which leaves RDMA to workers forked before it.
   if (parts->fabric.is_required()) SPATE_TRY(parts->fabric.check_usable());
   SPATE_TRY(parts->session.start());
+  if (!options.cache.folder.empty()) parts->cache = SPATE_TRY(PeerCache::start(*parts));
   return std::unique_ptr<Client>(new Client(std::move(parts)));
 }
 
@@ -158,7 +160,12 @@ Result<wire::ListReplyT> Client::list(const wire::CallerT& caller, InodeId direc
 Result<wire::InodeT> Client::change(const wire::CallerT& caller, Location location,
                                     wire::ChangeRequestT changes) {
   SPATE_TRY(parts_->flush_if_open(location));
-  return parts_->change_inode(request_for(caller, std::move(location), std::move(changes)));
+  const auto request = request_for(caller, location, std::move(changes));
+  Result<wire::InodeT> changed = parts_->change_inode(request);
+  if (changed || changed.error().code != wire::needs_recall) return changed;
+  // It stays open, so that it is not released again at once.
+  const std::shared_ptr<File> file = SPATE_TRY(open(caller, std::move(location), {.write = true}));
+  return parts_->change_inode(request);
 }
 
 Result<wire::InodeT> Client::make_directory(const wire::CallerT& caller, Location location,
@@ -297,9 +304,13 @@ Result<std::shared_ptr<File>> Client::open(const wire::CallerT& caller, Location
   request.exclusive = options.exclusive;
   request.truncate = options.truncate;
   request.mode = options.mode;
+  request.can_load = true;
   const uint64_t ticket = parts_->session.begin_open();
   Result<std::shared_ptr<File>> file = parts_->open_to_change(std::move(request));
   parts_->session.end_open(ticket);
+  if (!file || !options.write) return file;
+  (*file)->state().forget_void_write_grant();
+  if (!options.recalls_lazily) SPATE_TRY(recall(**file));
   return file;
 }
 
@@ -355,6 +366,15 @@ void Client::read_many(std::vector<FileRead> reads) {
 }
 
 TrafficByNode Client::traffic() { return parts_->data.traffic(); }
+
+wire::PeerCountersT Client::cache_counters() {
+  return parts_->cache ? parts_->cache->counters() : wire::PeerCountersT{};
+}
+
+Result<wire::PeersReplyT> Client::peers() {
+  return parts_->session.call_and_wait(wire::PeersRequestT{});
+}
+
 cluster::RoutingPtr Client::routing() const { return parts_->session.routing(); }
 
 Result<> Client::change_node(const wire::NodeRequestT& request) {

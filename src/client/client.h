@@ -15,6 +15,7 @@
 #include "cluster/routing.h"
 #include "wire/cluster.h"
 #include "wire/meta.h"
+#include "wire/peers.h"
 
 namespace spate::client {
 
@@ -25,6 +26,9 @@ struct OpenOptions {
   bool exclusive = false;
   bool truncate = false;
   uint32_t mode = 0644;
+  // Otherwise a backed file that is opened to write is recalled at once. BufferedFile does it at
+  // the first change.
+  bool recalls_lazily = false;
 };
 
 enum class Rename { replace, no_replace, exchange };
@@ -126,6 +130,10 @@ class Client {
   void read_many(std::vector<FileRead> reads);
 
   TrafficByNode traffic();
+  // Zeros if it has no cache.
+  wire::PeerCountersT cache_counters();
+  // All the clients that have one.
+  Result<wire::PeersReplyT> peers();
   cluster::RoutingPtr routing() const;
 
   Result<wire::StatusReplyT> status();

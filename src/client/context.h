@@ -5,6 +5,7 @@
 #include "client/locks.h"
 #include "client/lookups.h"
 #include "client/memory_budget.h"
+#include "client/peer_cache.h"
 #include "client/sealed_trees.h"
 #include "client/session.h"
 #include "io/rdma/fabric.h"
@@ -26,6 +27,7 @@ struct Context {
 
   // Each side's threads post to the other's, so all stop before either goes.
   ~Context() {
+    if (cache) cache->leave();
     data.stop();
     session.stop();
   }
@@ -41,6 +43,7 @@ struct Context {
   Locks locks;
   Lookups lookups;
   SealedTrees sealed;
+  std::unique_ptr<PeerCache> cache;  // Null if there is none.
 };
 
 }  // namespace spate::client

@@ -10,13 +10,15 @@ struct DataPath::Worker {
       : network(io::make_network(loop, key, fabric)),
         reader(loop, *network, routing, unique_id(), options.deadline),
         writer(loop, *network, routing, client, options.deadline),
-        mapper(loop, *network, routing, unique_id(), options.deadline) {}
+        mapper(loop, *network, routing, unique_id(), options.deadline),
+        loader(loop, *network, routing, unique_id(), options.deadline) {}
 
   io::EventLoop loop{"spate-data"};
   std::unique_ptr<io::Network> network;
   ChunkReader reader;
   ChunkWriter writer;
   ChunkMapper mapper;
+  SegmentLoader loader;
 };
 
 DataPath::DataPath(const Options& options, const io::ClusterKey& key, io::rdma::Fabric& fabric,
@@ -70,6 +72,13 @@ void DataPath::map(wire::MapRequestT request, Callback<wire::MapReplyT> done) {
   Worker& worker = *workers_[worker_of({request.grant->inode, request.chain, request.first})];
   worker.loop.post([&worker, request = std::move(request), done = std::move(done)]() mutable {
     worker.mapper.map(std::move(request), std::move(done));
+  });
+}
+
+void DataPath::load(const wire::LoadRequestT& request, ChainId chain, Callback<uint64_t> done) {
+  Worker& worker = *workers_[worker_of({request.inode, chain, ChunkIndex::first})];
+  worker.loop.post([&worker, request, chain, done = std::move(done)]() mutable {
+    worker.loader.load(request, chain, std::move(done));
   });
 }
 

@@ -8,6 +8,7 @@
 #include "client/chunk_reader.h"
 #include "client/chunk_writer.h"
 #include "client/options.h"
+#include "client/segment_loader.h"
 #include "io/network.h"
 
 namespace spate::client {
@@ -22,6 +23,7 @@ class DataPath {
   void read(std::vector<ChunkRead> reads);
   void write(ChunkWrite write);
   void map(wire::MapRequestT request, Callback<wire::MapReplyT> done);
+  void load(const wire::LoadRequestT& request, ChainId chain, Callback<uint64_t> done);
 
   // Since the start. Not from a callback.
   TrafficByNode traffic();

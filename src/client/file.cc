@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "client/backing.h"
 #include "client/context.h"
 #include "client/file_state.h"
 #include "client/write_behind.h"
@@ -10,8 +11,10 @@
 namespace spate::client {
 namespace {
 
-// How old a length may be for a read to stop at it.
+// How old a length may be for a read to stop at it, and an epoch for a cache to be asked.
 constexpr Duration attribute_lifetime = 1s;
+// Each further load of one read means that the file was released again in between.
+constexpr unsigned max_read_loads = 64;
 
 // Calls `visit` with the offset and the part of `bytes` of each chunk that they touch.
 template <class Visit>
@@ -56,6 +59,8 @@ struct File::Reading {
   Buffer into;
   Callback<size_t> done;
   unsigned renewals = 0;
+  unsigned loads = 0;
+  Epoch epoch{};
   size_t count = 0;
   Join join;
 
@@ -117,49 +122,84 @@ bool File::is_sealed() const {
   });
 }
 
+bool File::is_immutable() const { return state_->is_backed() || is_sealed(); }
+
 void File::plan_attempt(const std::shared_ptr<Reading>& reading, std::vector<ChunkRead>& batch) {
   const FileState::ReadView view = state_->view_for_reading();
   const uint64_t available = view.length - std::min(view.length, reading->offset);
   reading->count = std::min(reading->into.size(), available);
-  if (reading->count < reading->into.size() && view.age > attribute_lifetime &&
-      reading->renewals == 0 && !is_sealed()) {
+  // A cache, unlike a storage node, would never say that a backed file has been rewritten.
+  const bool trusts_view =
+      reading->count < reading->into.size() || (context_.cache && view.grant->backed);
+  if (trusts_view && view.age > attribute_lifetime && reading->renewals == 0 && !is_sealed()) {
     return renew_and_read(reading);
   }
   if (reading->count == 0) return reading->finish(0);
 
+  reading->epoch = view.grant->epoch;
   reading->join.expect(reading->offset, reading->count, chunk_bytes_);
+  // The file may be gone as soon as the cache has the last piece.
+  PeerCache* cache = context_.cache && view.is_grant_current && (view.grant->backed || is_sealed())
+                         ? context_.cache.get()
+                         : nullptr;
   for_each_chunk(reading->offset, reading->into.slice(0, reading->count), chunk_bytes_,
                  [&](uint64_t offset, const Buffer& piece) {
-                   auto done = [reading, bytes = piece.span()](Result<size_t> count) {
+                   auto done = [reading, bytes = piece.span(),
+                                backed = view.grant->backed](Result<size_t> count) {
+                     if (count && *count < bytes.size() && backed) count = fail(Error{ENODATA});
                      if (count) std::memset(bytes.data() + *count, 0, bytes.size() - *count);
                      if (reading->join.add(count)) reading->file->finish_attempt(reading);
                    };
                    const uint64_t index = offset / chunk_bytes_;
-                   batch.push_back({view.grant,
-                                    {id_, chains_[index % chains_.size()], ChunkIndex(index)},
-                                    static_cast<uint32_t>(offset % chunk_bytes_),
-                                    piece,
-                                    std::move(done)});
+                   ChunkRead read{view.grant,
+                                  {id_, chains_[index % chains_.size()], ChunkIndex(index)},
+                                  static_cast<uint32_t>(offset % chunk_bytes_),
+                                  piece,
+                                  std::move(done)};
+                   if (cache == nullptr) return batch.push_back(std::move(read));
+                   cache->read(
+                       std::move(read),
+                       std::min<uint64_t>(chunk_bytes_, view.length - index * chunk_bytes_));
                  });
 }
 
 void File::finish_attempt(const std::shared_ptr<Reading>& reading) {
   const Result<>& outcome = reading->join.outcome();
   if (outcome) return reading->finish(reading->count);
+  if (outcome.error().code == ENODATA) return load_and_read(reading);
   if (outcome.error().code != ESTALE) return reading->finish(fail(outcome.error()));
-  if (reading->renewals < max_read_renewals) return renew_and_read(reading);
-  reading->finish(fail(EIO, "{}", outcome.error().message));
+  renew_and_read(reading);
+}
+
+void File::load_and_read(const std::shared_ptr<Reading>& reading) {
+  if (++reading->loads > max_read_loads) {
+    return reading->finish(fail(EIO, "inode {} is released as fast as it is loaded", raw(id_)));
+  }
+  const Reading& wanted = *reading;
+  load_range(wanted.file, wanted.epoch, wanted.offset, wanted.offset + wanted.count,
+             /*warms=*/false, [this, reading](const Result<uint64_t>& loaded) {
+               if (loaded) return read_again(reading);
+               if (loaded.error().code == ESTALE) return renew_and_read(reading);
+               reading->finish(fail(loaded.error()));
+             });
 }
 
 void File::renew_and_read(std::shared_ptr<Reading> reading) {
-  ++reading->renewals;
+  if (reading->renewals++ == max_read_renewals) {
+    return reading->finish(
+        fail(EIO, "inode {} keeps being truncated or removed, or the servers' clocks disagree",
+             raw(id_)));
+  }
   state_->renew_for_reading([this, reading = std::move(reading)](Result<> renewed) {
-    if (!renewed) return reading->finish(fail(renewed.error()));
-    DataPath& data = context_.data;
-    std::vector<ChunkRead> batch;
-    plan_attempt(reading, batch);
-    if (!batch.empty()) data.read(std::move(batch));
+    renewed ? read_again(reading) : reading->finish(fail(renewed.error()));
   });
+}
+
+void File::read_again(const std::shared_ptr<Reading>& reading) {
+  DataPath& data = context_.data;
+  std::vector<ChunkRead> batch;
+  plan_attempt(reading, batch);
+  if (!batch.empty()) data.read(std::move(batch));
 }
 
 Result<> File::check_write(uint64_t offset, size_t size) const {

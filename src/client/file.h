@@ -54,6 +54,9 @@ class File : public std::enable_shared_from_this<File> {
   // Whether anyone has opened it for writing since this client came to have it open.
   bool was_opened_to_write() const;
 
+  // Whether its bytes are known to stay as they are in this epoch: it is sealed, or backed.
+  bool is_immutable() const;
+
   // The rest is for this folder.
 
   // read(), but leaves the chunks' reads in `batch` for the caller to give to the data path.
@@ -81,7 +84,9 @@ class File : public std::enable_shared_from_this<File> {
   bool is_sealed() const;
   void plan_attempt(const std::shared_ptr<Reading>& reading, std::vector<ChunkRead>& batch);
   void finish_attempt(const std::shared_ptr<Reading>& reading);
+  void load_and_read(const std::shared_ptr<Reading>& reading);
   void renew_and_read(std::shared_ptr<Reading> reading);
+  void read_again(const std::shared_ptr<Reading>& reading);
   struct Writing;
   void store_pieces(const std::shared_ptr<Writing>& writing, const Result<>& admitted);
   ChunkWrite change_at(uint64_t offset, Callback<Epoch> done) const;

@@ -109,9 +109,19 @@ void FileState::observe(const wire::OpenReplyT& opened) {
   }
 }
 
+void FileState::forget_void_write_grant() {
+  const std::lock_guard lock(mutex_);
+  if (write_grant_ && write_grant_->epoch < inode_.sealed_epoch) write_grant_.reset();
+}
+
 uint64_t FileState::generation() const {
   const std::lock_guard lock(mutex_);
   return generation_;
+}
+
+bool FileState::is_backed() const {
+  const std::lock_guard lock(mutex_);
+  return inode_.backed;
 }
 
 std::vector<uint64_t> FileState::seals() const {
@@ -147,7 +157,8 @@ bool FileState::was_opened_to_write() const {
 
 FileState::ReadView FileState::view_for_reading() const {
   const std::lock_guard lock(mutex_);
-  return {read_grant_, length_locked(), session_.scheduler().now() - observed_at_};
+  return {read_grant_, length_locked(), session_.scheduler().now() - observed_at_,
+          read_grant_->epoch == inode_.epoch};
 }
 
 void FileState::renew_for_reading(Callback<> done) { renew(false, std::move(done)); }
@@ -190,6 +201,7 @@ void FileState::send_renewal(bool for_writing, std::unique_lock<std::mutex> lock
   wire::GrantRequestT request;
   request.inode = inode_.id;
   request.write_reach = for_writing ? wanted_reach_ : 0;
+  request.can_load = true;
   lock.unlock();
 
   session_.call(request, [self = shared_from_this(), for_writing, reach = request.write_reach,

@@ -30,6 +30,7 @@ class FileState : public std::enable_shared_from_this<FileState> {
     GrantPtr grant;
     uint64_t length;
     Duration age;  // Of what the meta servers last said.
+    bool is_grant_current;
   };
 
   FileState(Session& session, QuotaTrees& quota_trees, const wire::OpenReplyT& opened);
@@ -44,6 +45,9 @@ class FileState : public std::enable_shared_from_this<FileState> {
   // Changes whenever the file's bytes are known to have changed.
   uint64_t generation() const;
 
+  bool is_backed() const;
+  // After a new open to write, which brings no grant of its own if the file is backed.
+  void forget_void_write_grant();
   std::vector<uint64_t> seals() const;
   // Rises when the file is sealed, and stays when it is unsealed.
   Epoch sealed_epoch() const;

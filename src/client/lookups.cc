@@ -16,6 +16,7 @@ std::unique_ptr<wire::LookupT> to_lookup(const Lookups::Question& question) {
   auto lookup = std::make_unique<wire::LookupT>();
   if (question.kind == Lookups::Kind::open) {
     fill(lookup->open).read = true;
+    lookup->open->can_load = true;
   } else {
     fill(lookup->stat).follow = question.kind == Lookups::Kind::stat;
   }

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 #include <thread>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "io/address.h"
 
 namespace spate::client {
@@ -19,6 +21,27 @@ std::string environment(const char* name) {
 }
 
 }  // namespace
+
+Result<CacheOptions> CacheOptions::resolve() const {
+  CacheOptions resolved = *this;
+  if (folder.empty()) resolved.folder = environment("SPATE_CACHE_DIR");
+  if (group.empty()) resolved.group = environment("SPATE_CACHE_GROUP");
+  if (const std::string size = environment("SPATE_CACHE_SIZE"); size_bytes == 0 && !size.empty()) {
+    const Result<uint64_t> parsed = parse_size(size);
+    if (!parsed) return fail_about("SPATE_CACHE_SIZE", parsed.error());
+    resolved.size_bytes = std::max<uint64_t>(*parsed, 1);
+  }
+  if (resolved.folder.empty()) {
+    if (resolved.group.empty() && resolved.size_bytes == 0) return resolved;
+    return fail(EINVAL, "a cache needs a folder: give --cache-dir, or set SPATE_CACHE_DIR");
+  }
+  std::error_code error;
+  resolved.folder = std::filesystem::absolute(resolved.folder, error);
+  if (error) return fail_system(error.value(), "the cache's folder");
+  if (resolved.size_bytes != 0 && resolved.size_bytes < min_size_bytes)
+    return fail(EINVAL, "a cache needs {} or more", format_size(min_size_bytes));
+  return resolved;
+}
 
 // One thread moves a few GB/s, and the application wants most of the cores.
 unsigned io_thread_count(const Options& options) {

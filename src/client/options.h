@@ -13,6 +13,18 @@ namespace spate::client {
 inline constexpr size_t min_memory_bytes = 16 * mib;
 inline constexpr unsigned max_io_threads = 64;
 
+// What a client keeps of sealed and backed files.
+struct CacheOptions {
+  static constexpr uint64_t min_size_bytes = 16 * mib;
+
+  // Takes what is empty or zero from the environment.
+  Result<CacheOptions> resolve() const;
+
+  std::string folder;       // Empty for no cache.
+  uint64_t size_bytes = 0;  // Zero for as much as the folder held last time.
+  std::string group;
+};
+
 struct Options {
   std::vector<std::string> meta_addresses;
   std::string key_file;
@@ -27,6 +39,7 @@ struct Options {
   // Whether to share the pages of sealed trees' manifests with this user's other processes.
   bool share_manifests = true;
   io::TransportOptions transport;
+  CacheOptions cache;
 };
 
 unsigned io_thread_count(const Options& options);

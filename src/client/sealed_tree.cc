@@ -44,6 +44,7 @@ wire::GrantT SealedTree::grant_for(const wire::InodeT& file) const {
   wire::GrantT grant = grant_;
   grant.inode = file.id;
   grant.epoch = file.epoch;
+  grant.backed = file.backed;
   return grant;
 }
 

@@ -14,7 +14,7 @@ constexpr int max_lost_races = 64;
 
 client::OpenOptions access_of(const fuse_file_info& info) {
   const int access = info.flags & O_ACCMODE;
-  return {.read = access != O_WRONLY, .write = access != O_RDONLY};
+  return {.read = access != O_WRONLY, .write = access != O_RDONLY, .recalls_lazily = true};
 }
 
 // Waits out the loss of any lock, so that a new opening does not inherit the writes it cost.

@@ -1,11 +1,18 @@
 #include "io/address.h"
 
+#include <netdb.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cerrno>
 #include <charconv>
+#include <memory>
 #include <ranges>
 
+#include "base/files.h"
 #include "base/text.h"
 
 namespace spate::io {
@@ -50,6 +57,36 @@ Result<std::vector<std::string>> parse_address_list(std::string_view text) {
   }
   if (addresses.empty()) return fail(EINVAL, "'{}' names no address; write HOST:PORT", text);
   return addresses;
+}
+
+std::string host_name() {
+  std::array<char, NI_MAXHOST> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+// Connecting a datagram socket chooses a route, and sends nothing.
+Result<std::string> host_towards(const std::vector<std::string>& addresses) {
+  for (const std::string& text : addresses) {
+    const Address address = SPATE_TRY(parse_address(text));
+    const addrinfo hints{.ai_socktype = SOCK_DGRAM};
+    addrinfo* found = nullptr;
+    if (getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found) !=
+        0)
+      continue;
+    const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
+    const FileDescriptor probe(socket(found->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    sockaddr_storage own{};
+    auto* name = reinterpret_cast<sockaddr*>(&own);
+    socklen_t size = sizeof own;
+    std::array<char, NI_MAXHOST> host{};
+    if (connect(probe.get(), found->ai_addr, found->ai_addrlen) == 0 &&
+        getsockname(probe.get(), name, &size) == 0 &&
+        getnameinfo(name, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) == 0) {
+      return host.data();
+    }
+  }
+  return fail(ENETUNREACH, "this machine's address on the way to the meta servers cannot be found");
 }
 
 }  // namespace spate::io

@@ -24,4 +24,8 @@ Result<Address> parse_address(std::string_view text);
 // Reads "HOST:PORT[,HOST:PORT…]" into the text of each address.
 Result<std::vector<std::string>> parse_address_list(std::string_view text);
 
+std::string host_name();
+// This machine's IP address on the way to the first of the addresses that it has a route to.
+Result<std::string> host_towards(const std::vector<std::string>& addresses);
+
 }  // namespace spate::io

@@ -5,6 +5,7 @@
 #include <climits>
 #include <map>
 
+#include "base/fork.h"
 #include "base/log.h"
 #include "io/asio.h"
 #include "io/server_session.h"
@@ -32,8 +33,7 @@ Result<tcp::acceptor> bind_acceptor(EventLoop& loop, const Address& address) {
   if (error) return fail(EINVAL, "cannot listen on {}: {}", address.text(), error.message());
   const tcp::endpoint endpoint = *found.begin();
 
-  FileDescriptor listener(
-      socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  FileDescriptor listener(open_private_socket(endpoint.protocol().family(), SOCK_NONBLOCK));
   const int on = 1;
   if (!listener.valid() ||
       setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
@@ -84,7 +84,7 @@ class Acceptor final : public Server {
       tcp::endpoint peer;
       auto peer_size = static_cast<socklen_t>(peer.capacity());
       FileDescriptor socket(
-          accept4(acceptor_.native_handle(), peer.data(), &peer_size, SOCK_CLOEXEC));
+          accept_private_socket(acceptor_.native_handle(), peer.data(), &peer_size));
       if (socket.valid()) {
         greet(std::move(socket), {peer.address().to_string(), peer.port()});
       } else if (errno == EAGAIN) {

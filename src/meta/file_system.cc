@@ -31,18 +31,30 @@ bool makes_inode(const wire::SealRequestT& request) {
 }
 bool makes_inode(const auto&) { return false; }
 
+// Enough for any one key, and for most pages.
+size_t spare_ids_for(const wire::ImportRequestT& request) {
+  return wire::max_object_key_bytes + 1 +
+         std::min(request.objects.size(), wire::max_imported_objects);
+}
+size_t spare_ids_for(const auto&) { return 0; }
+
 bool applies_once(const wire::OpenRequestT& request) { return request.create || request.truncate; }
 bool applies_once(const wire::SealRequestT& request) {
   return request.action != wire::SealAction::show;
 }
 bool applies_once(const auto&) { return true; }
 
-// The file in the reply, if the request set its length.
+// The file in the reply, if the request may have begun a cut.
 Inode* truncated(const wire::OpenRequestT& request, wire::OpenReplyT& reply) {
   return request.truncate ? reply.inode.get() : nullptr;
 }
 Inode* truncated(const wire::ChangeRequestT& request, wire::InodeReplyT& reply) {
   return request.length ? reply.inode.get() : nullptr;
+}
+Inode* truncated(const wire::ObjectRequestT& request, wire::ObjectReplyT& reply) {
+  const bool recalls =
+      request.action == wire::ObjectAction::pin || request.action == wire::ObjectAction::unpin;
+  return recalls ? reply.inode.get() : nullptr;
 }
 Inode* truncated(const auto&, auto&) { return nullptr; }
 
@@ -82,10 +94,10 @@ Inode make_root(int64_t now_ns, uint32_t uid, uint32_t gid) {
 Result<bool> is_formatted(kv::Transaction& transaction) {
   const auto format = SPATE_TRY(
       read_record<wire::NamespaceFormatT>(transaction, keys::format(), "the file system"));
-  if (format && format->version > format_with_seals) {
+  if (format && format->version > format_with_buckets) {
     return fail(EPROTONOSUPPORT,
                 "the file system is in format {}, but this spate reads up to {}; upgrade it",
-                format->version, format_with_seals);
+                format->version, format_with_buckets);
   }
   return format.has_value();
 }
@@ -125,11 +137,14 @@ Result<wire::ReplyTo<Request>> FileSystem::run_transaction(const Request& reques
                                                            std::optional<InodeId>& unfinished_cut) {
   using Reply = wire::ReplyTo<Request>;
   const InodeId fresh_id = makes_inode(request) ? SPATE_TRY(ids_.next()) : InodeId::none;
+  std::vector<InodeId> spare_ids(spare_ids_for(request));
+  for (InodeId& id : spare_ids) id = SPATE_TRY(ids_.next());
   // Taken before the epoch is read, so that the fence of a later epoch outlasts the grant.
   const int64_t grant_expires_s = grant_expiry_s(clock_.wall_time());
   const auto work = [&](kv::Transaction& transaction) {
     Context context{Inodes(transaction, clock_.wall_time()), routing_, fresh_id, grant_expires_s,
                     unfinished_cut};
+    context.spare_ids = spare_ids;
     return run(context, request);
   };
 
@@ -308,6 +323,10 @@ template Result<wire::InodeReplyT> FileSystem::serve(const wire::SetLayoutReques
 template Result<wire::EmptyT> FileSystem::serve(const wire::SetQuotaRequestT&);
 template Result<wire::UsageReplyT> FileSystem::serve(const wire::UsageRequestT&);
 template Result<wire::SealReplyT> FileSystem::serve(const wire::SealRequestT&);
+template Result<wire::BucketReplyT> FileSystem::serve(const wire::BucketRequestT&);
+template Result<wire::ImportReplyT> FileSystem::serve(const wire::ImportRequestT&);
+template Result<wire::ObjectReplyT> FileSystem::serve(const wire::ObjectRequestT&);
+template Result<wire::PeersReplyT> FileSystem::serve(const wire::PeersRequestT&);
 template Result<wire::FindSealReplyT> FileSystem::serve(const wire::FindSealRequestT&);
 
 }  // namespace spate::meta

@@ -1,6 +1,7 @@
 // The procedures that open files and change their attributes and lengths.
 #include "cluster/stripe.h"
 #include "meta/attributes.h"
+#include "meta/links.h"
 #include "meta/new_layout.h"
 #include "meta/procedures.h"
 #include "meta/quotas.h"
@@ -18,6 +19,19 @@ Result<> check_length(const Inode& file, uint64_t length) {
   if (length > max_bytes) return fail(EFBIG, "the file cannot be longer than {} bytes", max_bytes);
   return {};
 }
+
+Result<> check_not_backed(const Inode& file) {
+  if (file.backed) return fail(wire::needs_recall, "the file's bytes are in a bucket");
+  return {};
+}
+
+Result<> check_can_load(const Inode& file, bool can_load) {
+  if (!file.backed || can_load) return {};
+  return fail(EPROTONOSUPPORT, "the file is in a bucket, which this client is too old to read");
+}
+
+// Says whether the file was on its way to being released.
+bool keep_for_writer(Inode& file) { return std::exchange(file.release_mark, 0) != 0; }
 
 void note_new_data(const Context& context, Inode& file) {
   file.mtime_ns = file.ctime_ns = context.inodes.now_ns();
@@ -49,10 +63,12 @@ Result<wire::InodeReplyT> reply_with_room(Context& context, Inode file) {
 
 Result<> set_length(Context& context, const Caller& caller, Inode& file, uint64_t length) {
   SPATE_TRY(check_length(file, length));
+  if (length != 0) SPATE_TRY(check_not_backed(file));
   // A cut at or below an unfinished one replaces it, which is the way out if that can never finish.
   if (length > file.length) SPATE_TRY(check_not_cutting(context, file));
   // Even when the file grows there may be bytes to cut: those written but not yet published.
-  if (file.write_reach > 0) context.inodes.begin_cut(file);
+  if (file.write_reach > 0 || file.backed) start_epoch(context.inodes, file);
+  file.backed = false;
   SPATE_TRY(resize(context, file, length));
   SPATE_TRY(check_quotas(context.trees));
   note_new_data(context, file);
@@ -96,6 +112,7 @@ Result<wire::OpenReplyT> reply_with_grant(Context& context, Inode file, bool wri
   reply.grant = std::make_unique<wire::GrantT>();
   reply.grant->inode = file.id;
   reply.grant->epoch = file.epoch;
+  reply.grant->backed = file.backed;
   reply.grant->expires_s = context.grant_expires_s;
   reply.grant->write_reach = write ? file.write_reach : 0;
   reply.inode = std::make_unique<Inode>(std::move(file));
@@ -122,22 +139,29 @@ Result<wire::OpenReplyT> run(Context& context, const wire::OpenRequestT& request
   if (!is_file(file)) return fail(ENXIO, "it is a special file, which only a mount can open");
   if (request.write && !request.truncate) SPATE_TRY(check_not_cutting(context, file));
   if (request.truncate) SPATE_TRY(set_length(context, caller, file, 0));
-  const bool widens = request.write && file.write_reach == 0;
+  SPATE_TRY(check_can_load(file, request.can_load));
+  // A backed file is recalled only when it has to be, since a mount truncates after it opens.
+  const bool write = request.write && !file.backed;
+  const bool widens = write && file.write_reach == 0;
   if (widens) file.write_reach = 1;
-  if (widens || request.truncate) SPATE_TRY(context.inodes.save(file));
-  return reply_with_grant(context, std::move(file), request.write);
+  if ((write && keep_for_writer(file)) || widens || request.truncate)
+    SPATE_TRY(context.inodes.save(file));
+  return reply_with_grant(context, std::move(file), write);
 }
 
 Result<wire::OpenReplyT> run(Context& context, const wire::GrantRequestT& request) {
   Inode file = SPATE_TRY(context.inodes.load(request.inode));
   SPATE_TRY(check_is_file(file));
   const uint32_t reach = std::min(request.write_reach, file.layout.stripe_width());
+  SPATE_TRY(check_can_load(file, request.can_load));
   if (reach > 0) {
     SPATE_TRY(check_mutable(file));
+    if (file.backed)
+      return fail(EPERM, "the file was released to its bucket while this client was silent");
     SPATE_TRY(check_not_cutting(context, file));
   }
-  if (reach > file.write_reach) {
-    file.write_reach = reach;
+  if ((reach > 0 && keep_for_writer(file)) || reach > file.write_reach) {
+    file.write_reach = std::max(reach, file.write_reach);
     SPATE_TRY(context.inodes.save(file));
   }
   return reply_with_grant(context, std::move(file), reach > 0);
@@ -176,8 +200,8 @@ Result<wire::InodeReplyT> run(Context& context, const wire::PublishRequestT& req
     return fail(EINVAL, "epoch {} was never granted", raw(request.epoch));
   }
   SPATE_TRY(check_mutable(file));
-  if (request.epoch < file.sealed_epoch) {
-    return fail(EPERM, "the file was sealed while it was being written");
+  if (request.epoch < file.sealed_epoch || file.backed) {
+    return fail(EPERM, "the file was sealed or released while it was being written");
   }
   const uint64_t old_length = file.length;
   // An older epoch's length is void, but what it wrote below the cut is still news to caches.
@@ -199,6 +223,7 @@ Result<wire::InodeReplyT> run(Context& context, const wire::AllocateRequestT& re
   SPATE_TRY(check_mutable(file));
   SPATE_TRY(check_length(file, request.length));
   if (request.length > file.length) {
+    SPATE_TRY(check_not_backed(file));
     SPATE_TRY(check_not_cutting(context, file));
     SPATE_TRY(resize(context, file, request.length));
     SPATE_TRY(check_quotas(context.trees));

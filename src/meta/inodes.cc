@@ -173,6 +173,10 @@ void Inodes::erase(const Inode& inode) {
   transaction_.clear(keys::inode(inode.id));
   if (inode.attribute_list_bytes != 0) transaction_.clear_range(keys::attributes(inode.id));
   if (inode.cutting) transaction_.clear(keys::intent(inode.id));
+  if (is_file(inode) && inode.bucket_link != InodeId::none) {
+    transaction_.clear(keys::object(inode.id));
+    transaction_.add(keys::link_files(inode.bucket_link), -1);
+  }
   if (is_directory(inode)) {
     transaction_.clear(keys::modified(inode.id));
     transaction_.clear(keys::subdirectories(inode.id));

@@ -58,6 +58,9 @@ Kind kind_of(std::string_view key) {
   if (key.starts_with("mc")) return Kind::fence_batch;
   if (key.starts_with("mu")) return Kind::revocation;
   if (key.starts_with("mv")) return Kind::watch;
+  if (key.starts_with("mB")) return Kind::link;
+  if (key.starts_with("mO")) return Kind::object;
+  if (key.starts_with("mK")) return Kind::object_key;
   return Kind::other;
 }
 
@@ -94,6 +97,21 @@ std::string seal_unfenced(SealId id) { return seal(id) + 'f'; }
 std::string watch(InodeId id) { return make("mv", raw(id)); }
 std::string route_generation() { return "mg"; }
 
+std::string link(InodeId top) { return make("mB", raw(top)); }
+kv::KeyRange links() { return under("mB"); }
+std::string link_count() { return "mN"; }
+std::string link_files(InodeId top) { return make("mF", raw(top)); }
+std::string object(InodeId file) { return make("mO", place_of(file)); }
+std::string object_key(InodeId link, std::string_view key) {
+  return make("mK", raw(link)).append(key);
+}
+kv::KeyRange object_keys(InodeId link) { return under(object_key(link, "")); }
+std::string peer(std::string_view group, ClientId client) {
+  return make(peers(group).begin, raw(client));
+}
+kv::KeyRange peers() { return under("mP"); }
+kv::KeyRange peers(std::string_view group) { return under(std::string("mP").append(group) + '\0'); }
+
 std::string lease(ClientId client) { return make("ml", raw(client)); }
 kv::KeyRange leases() { return under("ml"); }
 std::string open_files(ClientId client, uint64_t part) { return make("mh", raw(client), part); }
@@ -129,6 +147,8 @@ kv::KeyRange fence_batches() { return under("mc"); }
 kv::KeyRange fence_batches(SealId seal) { return under(make("mc", raw(seal))); }
 std::string revocation(SealId seal) { return make("mu", raw(seal)); }
 kv::KeyRange revocations() { return under("mu"); }
+std::string release(InodeId file) { return make("mR", raw(file)); }
+kv::KeyRange releases() { return under("mR"); }
 
 uint64_t place_in(std::string_view key) { return number_at(key, tag_bytes); }
 ClientId client_in(std::string_view key) { return ClientId{number_at(key, tag_bytes)}; }

@@ -34,6 +34,9 @@ enum class Kind {
   fence_batch,
   revocation,
   watch,
+  link,
+  object,
+  object_key,
   other
 };
 
@@ -73,6 +76,18 @@ std::string seal_unfenced(SealId seal);
 std::string watch(InodeId id);
 std::string route_generation();
 
+std::string link(InodeId top);
+kv::KeyRange links();
+std::string link_count();
+std::string link_files(InodeId top);
+std::string object(InodeId file);
+// name_in() gives the object's key back.
+std::string object_key(InodeId link, std::string_view key);
+kv::KeyRange object_keys(InodeId link);
+std::string peer(std::string_view group, ClientId client);
+kv::KeyRange peers();
+kv::KeyRange peers(std::string_view group);
+
 std::string lease(ClientId client);
 kv::KeyRange leases();
 std::string open_files(ClientId client, uint64_t part);
@@ -105,6 +120,8 @@ kv::KeyRange fence_batches();
 kv::KeyRange fence_batches(SealId seal);
 std::string revocation(SealId seal);
 kv::KeyRange revocations();
+std::string release(InodeId file);
+kv::KeyRange releases();
 
 // The client of a lease's key, the inode of any queue's key, and the chain of a removal's key.
 ClientId client_in(std::string_view key);

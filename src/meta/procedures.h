@@ -2,10 +2,13 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "meta/cutter.h"
 #include "meta/path.h"
 #include "meta/trees.h"
+#include "wire/bucket.h"
+#include "wire/peers.h"
 #include "wire/seal.h"
 
 namespace spate::meta {
@@ -20,6 +23,8 @@ struct Context {
   // Set, with the error `postponed`, to a file whose cut has to be finished first.
   std::optional<InodeId>& unfinished_cut;
   Trees trees{inodes};
+  // More unused ids, for an import.
+  std::span<const InodeId> spare_ids;
 };
 
 // In names.cc.
@@ -54,6 +59,12 @@ Result<wire::EmptyT> run(Context& context, const wire::DetachRequestT& request);
 // In sealing.cc and seal_routes.cc.
 Result<wire::SealReplyT> run(Context& context, const wire::SealRequestT& request);
 Result<wire::FindSealReplyT> run(Context& context, const wire::FindSealRequestT& request);
+
+// In links.cc, imports.cc, objects.cc and peers.cc.
+Result<wire::BucketReplyT> run(Context& context, const wire::BucketRequestT& request);
+Result<wire::ImportReplyT> run(Context& context, const wire::ImportRequestT& request);
+Result<wire::ObjectReplyT> run(Context& context, const wire::ObjectRequestT& request);
+Result<wire::PeersReplyT> run(Context& context, const wire::PeersRequestT& request);
 
 // Has the request run again once the file's cut is finished.
 Result<> check_not_cutting(Context& context, const Inode& file);

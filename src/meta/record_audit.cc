@@ -6,6 +6,7 @@
 #include "cluster/stripe.h"
 #include "meta/attributes.h"
 #include "meta/keys.h"
+#include "meta/links.h"
 #include "meta/records.h"
 
 namespace spate::meta {
@@ -120,6 +121,15 @@ Result<> RecordAudit::check(const kv::KeyValue& record) {
         report(id, "a route to a sealed tree leads through it, but it is missing");
       }
       break;
+    case keys::Kind::link:
+      check_readable<Link>(record, "a link to a bucket");
+      break;
+    case keys::Kind::object:
+      check_readable<Object>(record, "an object's record");
+      break;
+    case keys::Kind::object_key:
+      check_readable<wire::KeyRecordT>(record, "a key's record");
+      break;
     case keys::Kind::other:
       break;
   }
@@ -162,6 +172,10 @@ Result<> RecordAudit::check_file(const Inode& file) {
   }
   if (file.cutting && !SPATE_TRY(has(keys::intent(file.id)))) {
     report(file.id, "its truncation is unfinished, but is not queued");
+  }
+  if (file.backed &&
+      !(SPATE_TRY(has(keys::object(file.id))) && SPATE_TRY(has(keys::link(file.bucket_link))))) {
+    report(file.id, "its bytes are in a bucket, but the record of its object or link is missing");
   }
   return seals_.check_file(file);
 }

@@ -2,7 +2,17 @@
 
 #include <algorithm>
 
+#include "meta/keys.h"
+
 namespace spate::meta {
+
+Result<> raise_format(kv::Transaction& transaction, uint32_t version) {
+  const auto format = SPATE_TRY(
+      read_record<wire::NamespaceFormatT>(transaction, keys::format(), "the file system"));
+  if (format && format->version >= version) return {};
+  transaction.set(keys::format(), wire::encode_record(wire::NamespaceFormatT{.version = version}));
+  return {};
+}
 
 Result<uint64_t> read_counter(kv::Transaction& transaction, std::string_view key, kv::Read read) {
   const std::optional<std::string> stored = SPATE_TRY(transaction.get(key, read));

@@ -26,6 +26,12 @@ Result<std::optional<Record>> read_record(kv::Transaction& transaction, std::str
   return SPATE_TRY(wire::decode_record<Record>(*stored, name));
 }
 
+// The first seal and the first link each raise the store's format, which shuts out the releases
+// that would ignore them.
+inline constexpr uint32_t format_with_seals = 2;
+inline constexpr uint32_t format_with_buckets = 3;
+Result<> raise_format(kv::Transaction& transaction, uint32_t version);
+
 // Zero if it is absent.
 Result<uint64_t> read_counter(kv::Transaction& transaction, std::string_view key, kv::Read read);
 

@@ -93,8 +93,7 @@ Result<> begin_seal(Context& context, const Caller& caller, Inode top,
   }
   SPATE_TRY(check_attached(context.inodes, top));
   SPATE_TRY(make_manifest(context, top));
-  transaction.set(keys::format(),
-                  wire::encode_record(wire::NamespaceFormatT{.version = format_with_seals}));
+  SPATE_TRY(raise_format(transaction, format_with_seals));
 
   const SealId id{raw(context.fresh_id)};
   Seal seal;

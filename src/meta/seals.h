@@ -14,9 +14,6 @@ namespace spate::meta {
 
 using Seal = wire::SealRecordT;
 
-// The first seal raises the store to this format, which shuts out releases that would ignore it.
-inline constexpr uint32_t format_with_seals = 2;
-
 inline InodeId manifest_of(SealId seal) { return InodeId{raw(seal)}; }
 
 inline bool has_seal(const Inode& inode, SealId seal) {

@@ -23,8 +23,10 @@ std::string subject_of(const Request& request) {
     return subject_at(request.at, request.path);
   } else if constexpr (requires { request.inode; }) {
     return subject_at(request.inode);
-  } else {
+  } else if constexpr (requires { request.directory; }) {
     return subject_at(request.directory);
+  } else {
+    return "the cache's group";
   }
 }
 

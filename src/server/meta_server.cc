@@ -3,9 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <climits>
 #include <deque>
 #include <filesystem>
 #include <thread>
@@ -38,13 +36,11 @@ Result<io::ClusterKey> load_key(const std::string& key_file, bool is_store_new) 
               key_file);
 }
 
-Result<io::Address> advertised(io::Address bound, const std::string& advertise_host) {
+io::Address advertised(io::Address bound, const std::string& advertise_host) {
   if (!advertise_host.empty()) {
     bound.host = advertise_host;
   } else if (bound.is_wildcard()) {
-    std::array<char, HOST_NAME_MAX + 1> name{};
-    if (gethostname(name.data(), name.size()) != 0) return fail_system(errno, "the host's name");
-    bound.host = name.data();
+    bound.host = io::host_name();
   }
   return bound;
 }
@@ -110,7 +106,7 @@ Result<std::unique_ptr<MetaServer>> MetaServer::start(const MetaOptions& options
       SPATE_TRY(load_key(options.key_file, SPATE_TRY(kv::is_empty(*parts.store))));
   parts.listener = SPATE_TRY(io::Server::listen(
       parts.control_loop, key, {.listen = options.listen, .heartbeat_loop = &parts.manager_loop}));
-  parts.address = SPATE_TRY(advertised(parts.listener->address(), options.advertise_host));
+  parts.address = advertised(parts.listener->address(), options.advertise_host);
 
   const cluster::Manager::Options manager_options{
       .replicas = options.replicas,

@@ -12,11 +12,14 @@
 #include "meta/file_system.h"
 #include "meta/leases.h"
 #include "meta/reclaimer.h"
+#include "meta/releaser.h"
 #include "meta/remover.h"
 #include "meta/sealer.h"
 #include "meta/tree_walker.h"
 #include "server/background_job.h"
+#include "server/link_service.h"
 #include "server/storage_cutter.h"
+#include "wire/peers.h"
 #include "wire/seal.h"
 
 namespace spate::server {
@@ -30,6 +33,7 @@ constexpr Duration reclaim_interval = 500ms;
 constexpr Duration intent_interval = 1s;
 constexpr Duration walk_interval = 200ms;
 constexpr Duration seal_interval = 100ms;
+constexpr Duration policy_interval = 2s;
 
 static_assert(meta::Truncator::max_waiting <= MetaService::worker_threads / 2);
 
@@ -39,6 +43,7 @@ class Service final : public MetaService {
           std::function<bool()> is_manager)
       : store_(store),
         is_manager_(std::move(is_manager)),
+        links_(store, key, routing),
         cutter_(std::move(key), routing),
         truncator_(store, clock_, cutter_, routing),
         file_system_(store, clock_, truncator_, routing),
@@ -57,6 +62,8 @@ class Service final : public MetaService {
     freeze_job_.stop();
     fence_job_.stop();
     unseal_job_.stop();
+    release_job_.stop();
+    policy_job_.stop();
     cutter_.interrupt();
     const std::future<void> prompt_requests_ended = prompt_token_->get_future();
     prompt_token_.reset();
@@ -67,13 +74,17 @@ class Service final : public MetaService {
     if (const auto audit = find_audit(request.method)) {
       return enqueue(audit_workers_, audit, *auditor_, std::move(request), std::move(done));
     }
+    if (request.method == wire::Method::sign) {
+      return enqueue(signers_, &serve_as<LinkService, wire::SignRequestT>, links_,
+                     std::move(request), std::move(done));
+    }
     const auto serve = find_procedure(request.method);
     if (serve == nullptr) {
       return done(fail(ENOSYS, "a meta server has no procedure {}", raw(request.method)));
     }
     // A storm of requests must not cost any client its lease.
     const bool is_lease = request.method == wire::Method::lease;
-    ++(is_lease ? lease_renewals_ : requests_);
+    if (request.method != wire::Method::peers) ++(is_lease ? lease_renewals_ : requests_);
     ThreadPool& workers = is_lease ? lease_workers_ : workers_;
     file_system_.serve_promptly(request.method, request.message,
                                 [this, token = prompt_token_, &workers, serve, request,
@@ -150,7 +161,8 @@ class Service final : public MetaService {
         wire::ChangeRequestT, wire::PublishRequestT, wire::LinkRequestT, wire::AllocateRequestT,
         wire::GetAttributeRequestT, wire::SetAttributeRequestT, wire::DetachRequestT,
         wire::SetLayoutRequestT, wire::SetQuotaRequestT, wire::UsageRequestT, wire::LeaseRequestT,
-        wire::LockRequestT, wire::LookupsRequestT, wire::SealRequestT, wire::FindSealRequestT>(
+        wire::LockRequestT, wire::LookupsRequestT, wire::SealRequestT, wire::FindSealRequestT,
+        wire::BucketRequestT, wire::ImportRequestT, wire::ObjectRequestT, wire::PeersRequestT>(
         method);
   }
 
@@ -178,9 +190,8 @@ class Service final : public MetaService {
     return progress.has_more;
   }
 
-  Result<bool> finish_intents() {
-    SPATE_TRY(truncator_.finish_intents());
-    return false;
+  static Result<bool> no_more(const Result<>& step) {
+    return step ? Result<bool>(false) : fail(step.error());
   }
 
   Result<bool> remove_detached() {
@@ -201,12 +212,14 @@ class Service final : public MetaService {
   kv::Store& store_;
   const std::function<bool()> is_manager_;
   io::Clock clock_;
+  LinkService links_;
   StorageCutter cutter_;
   meta::Truncator truncator_;
   meta::FileSystem file_system_;
   meta::Reclaimer reclaimer_;
   meta::TreeWalker walker_;
   meta::Remover remover_;
+  meta::Releaser releaser_{store_, clock_};
   meta::Sealer sealer_{store_, clock_, truncator_};
   std::unique_ptr<meta::Auditor> auditor_;
   // Each request that waits for its commit has a copy. The promise breaks when the last one goes.
@@ -216,12 +229,14 @@ class Service final : public MetaService {
   ThreadPool workers_{"meta-worker", worker_threads};
   ThreadPool lease_workers_{"meta-lease", lease_threads};
   ThreadPool audit_workers_{"meta-audit", audit_threads};
+  // Their own, since one may have to wait for an instance metadata service.
+  ThreadPool signers_{"meta-signer", 8};
   BackgroundJob census_job_{"counting clients", census_interval,
                             [this] { return count_clients(); }};
   BackgroundJob reclaim_job_{"reclaiming", reclaim_interval,
                              if_manager([this] { return reclaim(); })};
   BackgroundJob intent_job_{"truncating", intent_interval,
-                            if_manager([this] { return finish_intents(); })};
+                            if_manager([this] { return no_more(truncator_.finish_intents()); })};
   BackgroundJob walk_job_{"counting", walk_interval, if_manager([this] { return walker_.step(); })};
   BackgroundJob remove_job_{"removing", walk_interval,
                             if_manager([this] { return remove_detached(); })};
@@ -231,6 +246,10 @@ class Service final : public MetaService {
                            if_manager([this] { return sealer_.fence(); })};
   BackgroundJob unseal_job_{"unsealing", walk_interval,
                             if_manager([this] { return sealer_.unseal(); })};
+  BackgroundJob release_job_{"releasing", reclaim_interval,
+                             if_manager([this] { return no_more(releaser_.step()); })};
+  BackgroundJob policy_job_{"tiering", policy_interval,
+                            if_manager([this] { return no_more(links_.start_due_policies()); })};
 };
 
 }  // namespace

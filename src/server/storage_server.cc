@@ -12,6 +12,7 @@
 #include "io/network.h"
 #include "io/server.h"
 #include "kvcache/node/requests.h"
+#include "server/bucket_agent.h"
 #include "server/local_cache.h"
 #include "server/local_disk.h"
 #include "server/node_transport.h"
@@ -152,6 +153,7 @@ struct StorageServer::Parts {
   ~Parts() {
     control_loop.stop();
     for (const auto& disk : disks) disk->loop().stop();
+    buckets.reset();
     listener.reset();
     network.reset();
     for (const auto& disk : disks) disk->close();
@@ -167,6 +169,7 @@ struct StorageServer::Parts {
   std::unique_ptr<io::Server> listener;
   std::optional<chain::NodeService> service;
   std::optional<kvcache::Requests> cache_requests;
+  std::optional<BucketAgent> buckets;
   std::optional<chain::NodeAgent> agent;
   size_t next_loop = 0;  // Owned by the control loop.
 };
@@ -218,16 +221,24 @@ Result<std::unique_ptr<StorageServer>> StorageServer::start(StorageOptions optio
   SPATE_TRY(parts.transport.start(parts.options.transport, *parts.listener));
   SPATE_TRY(parts.open_disks(key));
 
+  client::Options own_client{.meta_addresses = parts.options.meta_addresses,
+                             .key_file = parts.options.key_file,
+                             .transport = parts.options.transport};
+  if (own_client.transport.mode == io::TransportMode::rdma)
+    own_client.transport.mode = io::TransportMode::automatic;
+  parts.buckets.emplace(parts.control_loop, std::move(own_client));
+
   // Connections are served by the disks' own threads, so that with one disk nothing changes thread.
   parts.listener->serve(
       [&parts](io::Lane) -> io::EventLoop& {
         return parts.disks[parts.next_loop++ % parts.disks.size()]->loop();
       },
-      [files = &*parts.service, caches = &*parts.cache_requests](io::Request request,
-                                                                 Callback<io::Reply> done) {
+      [files = &*parts.service, caches = &*parts.cache_requests, buckets = &*parts.buckets](
+          io::Request request, Callback<io::Reply> done) {
         if (kvcache::Requests::serves(request.method)) {
           return caches->handle(request, std::move(done));
         }
+        if (BucketAgent::serves(request.method)) return buckets->handle(request, std::move(done));
         files->handle(std::move(request), std::move(done));
       });
   parts.network = io::make_tcp_network(parts.control_loop, key);
@@ -239,16 +250,21 @@ Result<std::unique_ptr<StorageServer>> StorageServer::start(StorageOptions optio
     cluster::RoutingPtr routing = disk->remembered();
     if (routing && routing->version() > remembered->version()) remembered = std::move(routing);
   }
-  parts.agent.emplace(parts.control_loop, *parts.network,
-                      chain::NodeAgent::Options{
-                          .meta_addresses = parts.options.meta_addresses,
-                          .address = address.text(),
-                          .pid = static_cast<uint32_t>(getpid()),
-                          .rack = parts.options.rack,
-                          .on_refused = std::move(on_refused),
-                          .remembered = std::move(remembered),
-                          .transport = std::bind_front(&NodeTransport::status, &parts.transport)},
-                      std::move(disks));
+  parts.agent.emplace(
+      parts.control_loop, *parts.network,
+      chain::NodeAgent::Options{.meta_addresses = parts.options.meta_addresses,
+                                .address = address.text(),
+                                .pid = static_cast<uint32_t>(getpid()),
+                                .rack = parts.options.rack,
+                                .on_refused = std::move(on_refused),
+                                .remembered = std::move(remembered),
+                                .transport =
+                                    [&parts] {
+                                      chain::TransportStatus status = parts.transport.status();
+                                      status.counters.merge(parts.buckets->counters());
+                                      return status;
+                                    }},
+      std::move(disks));
   return std::unique_ptr<StorageServer>(new StorageServer(std::move(owned)));
 }
 

@@ -23,6 +23,7 @@ Result<EntryPosition> ManifestBuilder::add(EntryPosition directory, std::string_
   if (key <= last_key_) return fail(EINVAL, "the entry {} is out of order", name);
   last_key_ = std::move(key);
   SPATE_TRY(end_page_if_full());
+  if (inode.backed) footer_.format = manifest_format;
   add_record(to_entry_record(directory, name, inode));
   return positions_.emplace_back(inode.id, EntryPosition{entries()}).second;
 }

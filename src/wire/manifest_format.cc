@@ -73,7 +73,7 @@ PageRecord to_entry_record(EntryPosition directory, std::string_view name, const
   values[entry_chain_table] = raw(inode.layout.chain_table());
   values[entry_table_size] = inode.layout.table_size();
   values[entry_stripe_width] = inode.layout.stripe_width();
-  values[entry_device] = inode.device;
+  values[entry_device] = inode.backed ? 1 : inode.device;
   values[entry_attribute_list_bytes] = inode.attribute_list_bytes;
   values[entry_attribute_bytes] = inode.attribute_bytes;
   values[entry_epoch_after_sealed] = raw(inode.epoch) - raw(inode.sealed_epoch);
@@ -113,7 +113,8 @@ Result<ManifestEntry> from_entry_record(const PageRecord& record, EntryPosition 
   inode.layout = Layout(values[entry_seed] ^ usual_seed(inode), narrow(entry_chunk_bytes),
                         ChainTableId{narrow(entry_chain_table)}, narrow(entry_table_size),
                         narrow(entry_stripe_width));
-  inode.device = values[entry_device];
+  inode.backed = inode.kind == FileKind::file && values[entry_device] != 0;
+  inode.device = inode.backed ? 0 : values[entry_device];
   inode.attribute_list_bytes = narrow(entry_attribute_list_bytes);
   inode.attribute_bytes = narrow(entry_attribute_bytes);
   inode.sealed_epoch = Epoch{values[entry_epoch] - values[entry_epoch_after_sealed]};

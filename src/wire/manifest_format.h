@@ -8,7 +8,9 @@
 
 namespace spate::wire {
 
-inline constexpr uint32_t manifest_format = 1;
+// Only a manifest that has a backed file is in the second.
+inline constexpr uint32_t first_manifest_format = 1;
+inline constexpr uint32_t manifest_format = 2;
 inline constexpr uint64_t max_manifest_entries = uint64_t{1} << 28;
 // A page ends with the record that takes it past the first size.
 inline constexpr size_t manifest_page_bytes = 128 * kib;
@@ -21,7 +23,7 @@ struct ManifestFooter {
   InodeId top = InodeId::none;
   uint32_t index_bytes = 0;
   std::array<char, 4> magic{'S', 'P', 'M', 'F'};
-  uint32_t format = manifest_format;
+  uint32_t format = first_manifest_format;
   // Of the index and the rest of the footer.
   uint32_t checksum = 0;
 };

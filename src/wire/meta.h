@@ -1,6 +1,8 @@
 // The meta servers' procedures, and the limits of the namespace.
 #pragma once
 
+#include <cerrno>
+
 #include "base/units.h"
 #include "wire/lease.h"
 #include "wire/meta_generated.h"
@@ -18,6 +20,9 @@ inline constexpr size_t max_attribute_list_bytes = 64 * kib;
 inline constexpr size_t max_attribute_bytes = 1 * mib;
 inline constexpr size_t max_nested_quotas = 16;
 inline constexpr size_t max_lookups = 256;  // In one request.
+
+// The error of a change that needs a backed file to be recalled first.
+inline constexpr int needs_recall = EMEDIUMTYPE;
 
 inline constexpr Duration grant_lifetime = 1h;
 

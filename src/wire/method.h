@@ -39,6 +39,11 @@ enum class Method : uint16_t {
   lookups = 219,
   seal = 220,
   find_seal = 221,
+  bucket = 222,
+  import_objects = 223,
+  object = 224,
+  sign = 225,
+  peers = 226,
 
   read = 300,
   write = 301,
@@ -49,6 +54,8 @@ enum class Method : uint16_t {
   fetch = 306,
   verify = 307,
   map = 308,
+  load = 309,
+  run_policy = 310,
 
   audit = 400,
   links = 401,
@@ -60,6 +67,9 @@ enum class Method : uint16_t {
   cache_put = 501,
   cache_delete = 502,
   cache_stats = 503,
+
+  peer_hello = 600,
+  peer_read = 601,
 };
 
 // Specialised for each request type, to give its `method` and its `Reply`.

@@ -103,8 +103,10 @@ class Cluster:
         self.environment = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith("SPATE_") or name == "SPATE_FDB_LIBRARY"
+            if not name.startswith(("SPATE_", "AWS_")) or name == "SPATE_FDB_LIBRARY"
         }
+        self.environment |= {"no_proxy": "*", "AWS_CONFIG_FILE": os.devnull}
+        self.environment["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
         self.environment["XDG_DATA_HOME"] = str(folder / "home")
         self.mounts = {}
         self.children = []

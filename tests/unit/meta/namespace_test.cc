@@ -22,10 +22,11 @@ TEST_F(Namespace, TheRootIsMadeOnce) {
 
 TEST_F(Namespace, ANewerFormatIsRefused) {
   const auto transaction = must(store.begin());
-  transaction->set(keys::format(), wire::encode_record(wire::NamespaceFormatT{.version = 3}));
+  transaction->set(keys::format(), wire::encode_record(wire::NamespaceFormatT{.version = 4}));
   must(transaction->commit());
-  EXPECT_TRUE(fails_with(prepare_store(store, clock.wall_time(), 0, 0), EPROTONOSUPPORT, "3"));
-  EXPECT_TRUE(fails_with(check_format(store), EPROTONOSUPPORT, "3"));
+  EXPECT_TRUE(
+      fails_with(prepare_store(store, clock.wall_time(), 0, 0), EPROTONOSUPPORT, "format 4"));
+  EXPECT_TRUE(fails_with(check_format(store), EPROTONOSUPPORT, "format 4"));
 }
 
 TEST_F(Namespace, KeysAreAsDocumented) {

@@ -124,8 +124,8 @@ TEST(Manifest, EntriesOutOfOrderAreRefused) {
 TEST(Manifest, ANewerFormatOrAnotherSealsManifestIsRefusedByName) {
   std::string bytes = sample_manifest();
   EXPECT_TRUE(fails_with(index_of(bytes, SealId{78}), EBADMSG, "seal 77"));
-  ++bytes[bytes.size() - sizeof(ManifestFooter) + offsetof(ManifestFooter, format)];
-  EXPECT_TRUE(fails_with(index_of(bytes), EPROTONOSUPPORT, "format 2"));
+  bytes[bytes.size() - sizeof(ManifestFooter) + offsetof(ManifestFooter, format)] = 3;
+  EXPECT_TRUE(fails_with(index_of(bytes), EPROTONOSUPPORT, "format 3"));
 }
 
 TEST(Manifest, EveryFlippedOrMissingByteIsNoticed) {
