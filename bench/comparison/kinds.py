@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from comparison import (
+    buckets,
     checkpoints,
     failures,
     first_token,
@@ -101,6 +102,12 @@ KINDS = {
         lambda system, scale: {"training": training.measure(system, scale)},
         training.tables,
         has_peers=True,
+    ),
+    "buckets": Kind(
+        "linking a bucket, training on it, and a cache group",
+        buckets.measure,
+        lambda systems: buckets.tables(systems["spate"]),
+        tools=("curl", "time"),
     ),
     "checkpoints": Kind(
         "saving and loading beside other file systems",
