@@ -6,13 +6,13 @@ import uuid
 from pathlib import Path
 
 import pytest
-from linked import Linked
 
 import sanitizers
 from cluster import SOFTWARE_RDMA, Cluster
 from comparison.databases import Postgres, fdb_url
 from comparison.s3 import Minio, Proxy
 from hosts import HostedCluster
+from linked import Linked
 
 FDB_CLUSTER_FILE = os.environ.get("SPATE_TEST_FDB")
 # With an engine here, every cluster from `spate up` has its metadata there.

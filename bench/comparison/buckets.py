@@ -6,7 +6,7 @@ import http.client
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from comparison.host import KIB, MIB, BenchError, peak_resident_bytes, progress,
 from comparison.report import table
 from comparison.s3 import Bucket, Minio, Proxy
 from comparison.systems import Spate
-from comparison.training_files import WORKLOADS, Files
+from comparison.training_files import STAMP_BYTES, WORKLOADS, Files
 
 OBJECT_COUNTS = (10_000, 100_000)
 DELAY_S = 0.030
@@ -68,6 +68,17 @@ class DirectDataset:
         connection = connection_of(self.port, os.getpid())
         connection.request("GET", self.paths[index])
         return self.transform(connection.getresponse().read())
+
+
+class MadeUpDataset:
+    """Shows what the loader alone allows."""
+
+    def __init__(self, sample_bytes: int, transform: Callable[[bytes], Any]) -> None:
+        self.filling, self.transform = bytes(sample_bytes - 2 * STAMP_BYTES), transform
+
+    def __getitem__(self, index: int) -> Any:
+        stamp = index.to_bytes(STAMP_BYTES, "little")
+        return self.transform(b"".join((stamp, self.filling, stamp)))
 
 
 def measure_group(system: Spate, folder: Path, size_bytes: int) -> float:
@@ -128,19 +139,26 @@ def measure_training(system: Spate, server: Minio, proxy: Proxy, scale: float) -
     run(system.spate, "seal", folder)
     train("Sealed too", FolderDataset(folder, transform=as_tensor))
     train("A local disk", training_epoch.PlainFolder(files.folder, as_tensor))
+    train("No storage at all", MadeUpDataset(files.workload.sample_bytes, as_tensor))
     result["group_origin_ratio"] = measure_group(system, folder, size_bytes)
     if proxy.log:
         raise BenchError(f"warmed files needed the bucket: {proxy.log[0]}")
     return result
 
 
-def measure(system: Spate, scale: float) -> dict[str, Any]:
-    with contextlib.ExitStack() as stack:
-        server = stack.enter_context(Minio(system.state.parent / "minio"))
-        proxy = stack.enter_context(Proxy(server))
+@contextlib.contextmanager
+def fresh_server(folder: Path) -> Iterator[tuple[Minio, Proxy]]:
+    with Minio(folder) as server, Proxy(server) as proxy:
         os.environ.update(proxy.environment())
+        yield server, proxy
+
+
+def measure(system: Spate, scale: float) -> dict[str, Any]:
+    # Two servers, since MinIO would go on scanning the many objects during the training.
+    with fresh_server(system.state.parent / "objects") as (server, _):
         counts = [max(1, round(count * scale)) for count in OBJECT_COUNTS]
         imports = [measure_import(system, server, count) for count in counts]
+    with fresh_server(system.state.parent / "dataset") as (server, proxy):
         return {"imports": imports} | measure_training(system, server, proxy, scale)
 
 
