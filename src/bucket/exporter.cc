@@ -29,11 +29,15 @@ Result<Exporter::Outcome> Exporter::export_file(InodeId file, const std::string&
   }
 }
 
-Result<wire::ObjectReplyT> Exporter::begin(InodeId id, const std::string& key) const {
+Result<wire::ObjectReplyT> Exporter::begin(InodeId id, const std::string& key,
+                                           const std::string& replaces) const {
   while (true) {
-    wire::ObjectReplyT begun = SPATE_TRY(ask_about_object(
-        job_,
-        {.inode = id, .action = wire::ObjectAction::begin_export, .link = link_, .key = key}));
+    wire::ObjectReplyT begun =
+        SPATE_TRY(ask_about_object(job_, {.inode = id,
+                                          .action = wire::ObjectAction::begin_export,
+                                          .link = link_,
+                                          .key = key,
+                                          .etag = replaces}));
     if (begun.dependent == InodeId::none) return begun;
     const auto moved = job_.client.open({}, {begun.dependent}, {.read = true});
     const Result<> recalled = moved ? client::recall(**moved) : fail(moved.error());
@@ -49,7 +53,8 @@ Result<Target> Exporter::aim(const std::string& key, const wire::KeyRecordT& kno
   const ClusterId cluster = job_.client.routing()->message().cluster;
   Target target{
       .key = key,
-      .mark = sha256_hex(fmt::format("{}/{}/{}", raw(cluster), raw(link_), key)).substr(0, 32)};
+      .mark = sha256_hex(fmt::format("{}/{}/{}/{}", raw(cluster), raw(link_), known.etag, key))
+                  .substr(0, 32)};
   const std::optional<ObjectInfo> present = SPATE_TRY(s3_.head(key));
   if (!present) return target;
   // With our mark, it is from an export that was cut off before it could be recorded.
@@ -123,12 +128,13 @@ Result<std::string> Exporter::upload(client::File& file, uint64_t length, const 
 }
 
 Result<Exporter::Outcome> Exporter::attempt(InodeId id, const std::string& key) {
-  const wire::ObjectReplyT begun = SPATE_TRY(begin(id, key));
+  const wire::ObjectReplyT begun = SPATE_TRY(begin(id, key, ""));
   if (begun.is_exported) return Outcome::was_exported;
   if (!begun.known) return fail(EIO, "a meta server's answer is incomplete");
   // A policy may forbid this, and then the bucket's own rules have to.
   if (!begun.known->upload.empty()) std::ignore = s3_.abort_upload(key, begun.known->upload);
   const Target target = SPATE_TRY(aim(key, *begun.known));
+  if (!target.replaces.empty()) SPATE_TRY(begin(id, key, target.replaces));
 
   const auto file = SPATE_TRY(job_.client.open(job_.caller, {id}, {.read = true}));
   const wire::InodeT before = file->inode();

@@ -18,7 +18,9 @@ class Exporter {
 
  private:
   Result<Outcome> attempt(InodeId id, const std::string& key);
-  Result<wire::ObjectReplyT> begin(InodeId id, const std::string& key) const;
+  // Recalls the other files that rely on the object with the ETag `replaces`.
+  Result<wire::ObjectReplyT> begin(InodeId id, const std::string& key,
+                                   const std::string& replaces) const;
   Result<Target> aim(const std::string& key, const wire::KeyRecordT& known) const;
   Result<Buffer> read(client::File& file, uint64_t offset, uint64_t size);
   Result<std::string> upload(client::File& file, uint64_t length, const Target& target);

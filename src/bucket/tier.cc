@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "bucket/chunks.h"
 #include "bucket/exporter.h"
-#include "client/backing.h"
 #include "client/context.h"
 
 namespace spate::bucket {
@@ -36,7 +35,7 @@ std::optional<Resident> resident_of(const wire::ObjectReplyT& shown, InodeId lin
       (shown.object->key != key && file.links < 2)) {
     return std::nullopt;
   }
-  return Resident{file.backed ? shown.object->loaded_bytes : file.length,
+  return Resident{file.backed ? shown.object->loaded_bytes : file.allocated_bytes,
                   std::max(file.ctime_ns / std::nano::den, shown.object->loaded_s)};
 }
 
@@ -130,11 +129,6 @@ class Tiering {
     const std::optional<ObjectInfo> object = SPATE_TRY(s3_.head(shown.object->key));
     if (object && object->etag == shown.object->etag && object->length == shown.inode->length)
       return {};
-    if (shown.inode->backed && shown.object->loaded_bytes == shown.inode->length) {
-      // With every chunk here, a recall needs no object.
-      const auto file = job_.client.open({}, {shown.inode->id}, {.read = true});
-      if (file) std::ignore = client::recall(**file);
-    }
     SPATE_TRY(
         ask_about_object(job_, {.inode = shown.inode->id, .action = wire::ObjectAction::forget}));
     return fail(ESTALE, "it is not released, since its object has changed or gone");

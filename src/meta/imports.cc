@@ -128,7 +128,7 @@ class Importer {
       const auto object = SPATE_TRY(read_object(inodes_.transaction(), *present, top_.id, key));
       if ((object ? object->etag : record.etag) == listed.etag) return {};
       // An ordinary file may be the last copy of what was exported, or have a writer.
-      if (!object || !present->backed)
+      if (!object || !present->backed || undo_release(inodes_, *present, *object))
         return skip(listed, "a file that was made or changed here has its name");
       if (!present->seals.empty()) return skip(listed, as_sealed);
       if (!request_.refresh) return skip(listed, "it has changed, which --refresh would pick up");
@@ -189,8 +189,10 @@ class Importer {
   Result<> note_absence(std::string_view key, wire::KeyRecordT record) {
     if (!request_.refresh) return {};
     std::optional<AtKey> found = SPATE_TRY(find_at_key(inodes_, top_.id, key));
-    if (found && found->inode.backed && found->inode.seals.empty() &&
-        SPATE_TRY(read_object(inodes_.transaction(), found->inode, top_.id, key))) {
+    std::optional<Object> object;
+    if (found) object = SPATE_TRY(read_object(inodes_.transaction(), found->inode, top_.id, key));
+    if (found && object && found->inode.backed && found->inode.seals.empty() &&
+        !undo_release(inodes_, found->inode, *object)) {
       SPATE_TRY(remove(found->directory, found->name, std::move(found->inode)));
       ++reply_.removed;
     }

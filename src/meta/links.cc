@@ -148,6 +148,16 @@ void start_epoch(Inodes& inodes, Inode& file) {
   file.epoch = next_epoch(file.epoch, inodes.now_ns());
 }
 
+bool undo_release(Inodes& inodes, Inode& file, const Object& object) {
+  if (!file.backed || object.data_version == 0 || !file.seals.empty()) return false;
+  start_epoch(inodes, file);
+  file.backed = false;
+  ++file.data_version;
+  forget_object(inodes.transaction(), file);
+  inodes.save_bookkeeping(file);
+  return true;
+}
+
 Result<std::optional<AtKey>> find_at_key(Inodes& inodes, InodeId link, std::string_view key) {
   std::optional<Inode> next = SPATE_TRY(inodes.find(link));
   AtKey found;

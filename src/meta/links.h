@@ -36,6 +36,9 @@ void forget_object(kv::Transaction& transaction, Inode& file);
 
 // Shuts out every grant so far. The caller saves the file.
 void start_epoch(Inodes& inodes, Inode& file);
+// For a file whose object has changed or gone. If its release has dropped nothing yet, it becomes
+// ordinary again, and is saved.
+bool undo_release(Inodes& inodes, Inode& file, const Object& object);
 
 // What lies at the key's path, with no symlink followed, and the directory that holds it.
 struct AtKey {

@@ -67,6 +67,7 @@ class ObjectChange {
       case end_export:
         return record_export();
       case forget:
+        undo_release(inodes_, file_, object_);
         if (!file_.backed) forget_object(transaction_, file_);
         return {};
       case mark:
@@ -104,6 +105,7 @@ class ObjectChange {
       return fail(EBUSY, "it is being recalled");
     }
     object_.pinned_s = 0;
+    object_.data_version = 0;
     return allow_chunk_writes();
   }
 
@@ -163,7 +165,7 @@ class ObjectChange {
       const auto theirs = SPATE_TRY(read_object(transaction_, *other, request_.link, request_.key));
       if (!theirs) continue;
       if (other->backed) {
-        if (theirs->etag != reply_.known->etag) continue;  // Its object is gone already.
+        if (theirs->etag != request_.etag) continue;  // That is not the object to be replaced.
         reply_.dependent = other->id;
         return {};
       }
@@ -174,9 +176,18 @@ class ObjectChange {
   }
 
   Result<> record_export() {
-    SPATE_TRY(change_key([this](wire::KeyRecordT& record) {
-      record = {.etag = request_.etag, .inodes = {raw(file_.id)}};
-    }));
+    SPATE_TRY(change_key([](auto&) {}));
+    // This may come late, after another export of the key and its release.
+    std::vector<uint64_t> named{raw(file_.id)};
+    for (const uint64_t id : reply_.known->inodes) {
+      const std::optional<Inode> other = SPATE_TRY(inodes_.find(InodeId{id}));
+      if (other && other->id != file_.id && other->backed && other->links > 0 &&
+          SPATE_TRY(read_object(transaction_, *other, request_.link, request_.key))) {
+        named.push_back(id);
+      }
+    }
+    write_key(transaction_, request_.link, request_.key,
+              {.etag = request_.etag, .inodes = std::move(named)});
     reply_.is_exported = file_.data_version == request_.data_version;
     if (!reply_.is_exported) {
       if (!file_.backed) forget_object(transaction_, file_);
@@ -184,7 +195,7 @@ class ObjectChange {
     }
     object_.key = request_.key;
     object_.etag = request_.etag;
-    object_.data_version = file_.data_version;
+    if (!file_.backed) object_.data_version = file_.data_version;
     bind_object(transaction_, file_, request_.link, object_);
     return {};
   }

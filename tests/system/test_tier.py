@@ -141,6 +141,8 @@ def test_an_object_is_not_replaced_while_it_has_the_only_copy_of_a_moved_file(li
 def test_an_object_that_goes_while_its_release_waits_leaves_an_ordinary_file(linked):
     linked.link()
     (linked.folder / "only").write_bytes(b"copy")
+    os.truncate(linked.folder / "only", 3 * MIB)
+    sparse = b"copy".ljust(3 * MIB, b"\0")
     assert linked.tier() == (1, 0)
 
     def delete_once_seen(request, forward):
@@ -153,11 +155,34 @@ def test_an_object_that_goes_while_its_release_waits_leaves_an_ordinary_file(lin
     assert "only: it is not released" in linked.cluster.error_of("tier", linked.folder, "--release")
     linked.heal()
     assert linked.report("link", "--refresh")["removed"] == 0
-    assert linked.read("only") == b"copy"
+    assert linked.read("only") == sparse
     assert linked.tier() == (1, 0)
     linked.put({"only": b"theirs"})
     assert linked.report("link", "--refresh")["skipped"] == 1
-    assert linked.read("only") == b"copy"
+    assert linked.read("only") == sparse
+
+
+def test_a_refresh_keeps_a_file_whose_release_was_cut_short(linked):
+    linked.link()
+    for name in ("changed", "gone"):
+        (linked.folder / name).write_bytes(b"ours")
+    assert linked.tier() == (2, 0)
+    asked = set()
+
+    def refuse_the_last_look(request, forward):
+        if request.method == "HEAD" and request.path in asked:
+            return Response(403, {}, b"")
+        asked.add(request.path)
+        return forward(request)
+
+    linked.proxy.intercept = refuse_the_last_look
+    linked.cluster.error_of("tier", linked.folder, "--release")
+    linked.heal()
+    linked.put({"changed": b"theirs"})
+    linked.bucket.request("DELETE", linked.prefix + "gone")
+    linked.report("link", "--refresh")
+    assert linked.read("changed") == linked.read("gone") == b"ours"
+    (linked.folder / "gone").write_bytes(b"written again")
 
 
 def test_nothing_is_released_or_replaced_unless_the_bucket_is_as_expected(linked):
