@@ -45,6 +45,9 @@ Connection connect(const nb::bytes& cluster, const nb::bytes& key_file,
   auto options = client::find_cluster(from_python(cluster), from_python(key_file),
                                       {from_python(transport), from_python(rdma_devices)});
   if (!options) raise(options.error());
+  const Result<client::CacheOptions> cache = options->cache.resolve();
+  if (!cache) raise(cache.error());
+  options->cache = *cache;
   options->io_threads = io_threads;
   if (deadline_s) {
     // Far enough for the client to refuse, and near enough not to overflow.
