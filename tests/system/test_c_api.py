@@ -123,7 +123,9 @@ def test_the_library_exports_only_its_api_and_needs_no_server_library():
     assert all("@@" in symbol or symbol.startswith("SPATE_") for symbol in symbols.split())
     header = (ROOT / "include/spate/spate.h").read_text()
     assert set(versions) == set(re.findall(r"^SPATE_API .*?(\w+)\(", header, re.MULTILINE))
-    assert (versions["spate_open"], versions["spate_read_files"]) == ("SPATE_1", "SPATE_2")
+    # Programs are linked to these names and versions, so the list only grows.
+    listed = (ROOT / "tests/system/data/exported-symbols.txt").read_text().split()
+    assert versions == dict(symbol.split("@@") for symbol in listed)
     needed = subprocess.check_output(["ldd", library], text=True)
     assert "rocksdb" not in needed and "fuse" not in needed
 
