@@ -10,6 +10,7 @@ void add_down(Program& program);
 void add_env(Program& program);
 void add_status(Program& program);
 void add_node(Program& program);
+void add_doctor(Program& program);
 void add_fsck(Program& program);
 void add_backup(Program& program);
 void add_restore(Program& program);
@@ -33,5 +34,6 @@ void add_peers(Program& program);
 void add_kvcache(Program& program);
 void add_bench(Program& program);
 void add_sort(Program& program);
+void add_plan(Program& program);
 
 }  // namespace spate::cli

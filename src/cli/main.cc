@@ -29,10 +29,10 @@ int main(int argc, char** argv) {
 
   Program program(SPATE_VERSION);
   for (const auto add :
-       {add_up,      add_down,   add_env,     add_status, add_node,   add_fsck, add_backup,
-        add_restore, add_meta,   add_storage, add_mount,  add_ls,     add_cat,  add_cp,
-        add_rm,      add_layout, add_quota,   add_seal,   add_unseal, add_link, add_warm,
-        add_tier,    add_peers,  add_kvcache, add_bench,  add_sort}) {
+       {add_up,     add_down,    add_env,    add_status,  add_node,  add_doctor, add_fsck,
+        add_backup, add_restore, add_meta,   add_storage, add_mount, add_ls,     add_cat,
+        add_cp,     add_rm,      add_layout, add_quota,   add_seal,  add_unseal, add_link,
+        add_warm,   add_tier,    add_peers,  add_kvcache, add_bench, add_sort,   add_plan}) {
     add(program);
   }
   const std::vector<std::string> words(argv + 1, argv + argc);
