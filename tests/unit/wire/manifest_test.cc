@@ -37,6 +37,9 @@ InodeT arbitrary_inode(uint64_t id, const std::string& name, Random& random) {
   inode.epoch = Epoch{random.next()};
   inode.sealed_epoch = Epoch{random.next()};
   inode.layout = Layout(random.next(), word(), ChainTableId{word()}, word(), word());
+  if (inode.kind == FileKind::file) {
+    inode.backed = std::exchange(inode.device, 0) % 2 == 1;  // A regular file has no device.
+  }
   if (inode.kind == FileKind::directory) inode.name = name;
   if (inode.kind == FileKind::symlink) inode.symlink_target.assign(1 + random.below(4095), 't');
   return inode;
