@@ -319,17 +319,20 @@ def test_a_mock_of_the_metadata_service_is_asked_only_when_configured(linked):
 
 
 def test_a_link_serves_files_that_were_moved_out_and_then_goes_with_its_secret(linked, scratch):
-    def is_secret_kept():
+    def is_stored(text):
         (backup := scratch / "backup").unlink(missing_ok=True)
         linked.cluster.run("backup", backup)
-        return SECRET_KEY.encode() in backup.read_bytes()
+        return text.encode() in backup.read_bytes()
 
     linked.link({"kept": b"value"})
     (linked.folder / "kept").rename(linked.cluster.a / "kept")
+    # Once an unused link has gone, the other has been looked at too.
+    linked.cluster.run("link", "spate:///other", linked.url + "unused-prefix")
+    assert is_stored("unused-prefix")
     linked.folder.rmdir()
-    linked.cluster.down()
-    linked.cluster.up()
+    (linked.cluster.a / "other").rmdir()
+    wait_until(lambda: not is_stored("unused-prefix"))
     assert linked.cluster.read("kept") == b"value"
-    assert is_secret_kept()
+    assert is_stored(SECRET_KEY)
     (linked.cluster.a / "kept").unlink()
-    wait_until(lambda: not is_secret_kept())
+    wait_until(lambda: not is_stored(SECRET_KEY))
