@@ -33,7 +33,7 @@ spate_library(io spate_wire)
 file(GLOB rdma_sources CONFIGURE_DEPENDS io/rdma/*.cc)
 target_sources(spate_io PRIVATE ${rdma_sources})
 target_include_directories(spate_io SYSTEM PRIVATE ${ASIO_INCLUDE_DIR} ${FABRIC_INCLUDE_DIR})
-target_link_libraries(spate_io PRIVATE OpenSSL::Crypto PkgConfig::uring ${CMAKE_DL_LIBS})
+target_link_libraries(spate_io PRIVATE OpenSSL::SSL PkgConfig::uring ${CMAKE_DL_LIBS})
 
 spate_library(kv spate_wire)
 spate_library(cluster spate_io spate_kv)
@@ -64,12 +64,21 @@ target_link_libraries(spate_bucket PRIVATE OpenSSL::Crypto PkgConfig::curl PkgCo
 spate_library(sort spate_client)
 target_link_libraries(spate_sort PRIVATE PkgConfig::isal)
 
+spate_library(monitor spate_io)
+target_link_libraries(spate_monitor PRIVATE PkgConfig::microhttpd PkgConfig::prometheus)
+
 spate_library(kvcache/node spate_kvcache)
 spate_library(server spate_chain spate_meta spate_bucket spate_kvcache_node spate_kv_engines)
 
-spate_library(cli spate_server spate_fuse spate_sort spate_capi CLI11::CLI11
+spate_library(cli spate_server spate_fuse spate_sort spate_monitor spate_capi CLI11::CLI11
               nlohmann_json::nlohmann_json)
 target_link_libraries(spate_cli PRIVATE PkgConfig::toml)
+# The dashboard's files are compiled in, each as a string literal.
+foreach(name index.html dashboard.css dashboard.js)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cli/dashboard/${name})
+  file(READ cli/dashboard/${name} text)
+  file(CONFIGURE OUTPUT ${generated_dir}/dashboard/${name}.inc CONTENT "R\"asset(@text@)asset\"" @ONLY)
+endforeach()
 add_subdirectory(capi)
 add_executable(spate cli/main.cc)
 target_compile_definitions(spate PRIVATE SPATE_VERSION="${PROJECT_VERSION}")

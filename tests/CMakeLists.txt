@@ -30,6 +30,7 @@ spate_unit_tests(fuse)
 spate_unit_tests(kvcache spate_kvcache_node)
 spate_unit_tests(bucket)
 spate_unit_tests(sort)
+spate_unit_tests(monitor)
 spate_unit_tests(server)
 spate_unit_tests(cli)
 

@@ -52,7 +52,8 @@ typedef struct spate_options {
   uint32_t deadline_ms;
   /* The client's network threads, at most 64. By default chosen from the number of cores. */
   uint32_t io_threads;
-  /* How file data moves: "auto", "tcp" or "rdma". By default $SPATE_TRANSPORT, or else "auto". */
+  /* How file data moves: "auto", "tcp", "tls" or "rdma". By default $SPATE_TRANSPORT, or else
+   * "auto". */
   const char* transport;
   /* Names with commas between them. By default $SPATE_RDMA_DEVICES, or else all. */
   const char* rdma_devices;

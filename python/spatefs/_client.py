@@ -58,7 +58,7 @@ class Client:
         *,
         deadline: float | None = None,
         io_threads: int | None = None,
-        transport: Literal["auto", "tcp", "rdma"] | None = None,
+        transport: Literal["auto", "tcp", "tls", "rdma"] | None = None,
         rdma_devices: str | Sequence[str] | None = None,
     ) -> None:
         self._link = Link(

@@ -45,8 +45,8 @@ def find_settings(
         raise ValueError(f"the deadline must be a number of seconds above zero, not {deadline}")
     if io_threads is not None and not 1 <= operator.index(io_threads) <= _MAX_IO_THREADS:
         raise ValueError(f"io_threads must be from 1 to {_MAX_IO_THREADS}, not {io_threads}")
-    if transport not in (None, "auto", "tcp", "rdma"):
-        raise ValueError(f"the transport is 'auto', 'tcp' or 'rdma', not {transport!r}")
+    if transport not in (None, "auto", "tcp", "tls", "rdma"):
+        raise ValueError(f"the transport is 'auto', 'tcp', 'tls' or 'rdma', not {transport!r}")
     devices = rdma_devices if isinstance(rdma_devices, str) else ",".join(rdma_devices or ())
     try:
         addresses, key = _native.find_cluster(

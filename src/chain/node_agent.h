@@ -48,8 +48,9 @@ class NodeAgent {
   NodeAgent(io::Scheduler& scheduler, io::Network& network, Options options,
             std::vector<Disk> disks);
 
- private:
   wire::HeartbeatRequestT make_heartbeat() const;
+
+ private:
   void send_heartbeat();
   Result<> apply(const wire::HeartbeatRequestT& request, TimePoint sent,
                  wire::HeartbeatReplyT reply);

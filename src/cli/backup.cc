@@ -64,7 +64,7 @@ Result<> write_backup(kv::Copy& copy, const BackupFlags& flags) {
 Result<> run_backup(const BackupFlags& flags) {
   if (flags.store.empty()) {
     const client::Options options = SPATE_TRY(flags.cluster.options());
-    ServerCalls servers(options, SPATE_TRY(io::ClusterKey::load(options.key_file)));
+    ServerCalls servers(options, SPATE_TRY(client::load_key(options)));
     CopyFromServer copy(servers);
     return write_backup(copy, flags);
   }

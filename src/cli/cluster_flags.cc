@@ -7,10 +7,14 @@
 
 namespace spate::cli {
 
+void declare_transport_mode(Command& command, std::string& mode) {
+  command.option("--transport", as_choice(mode, {"auto", "tcp", "tls", "rdma"}),
+                 "How data moves; tls encrypts it all (default: $SPATE_TRANSPORT, else auto)");
+}
+
 void declare_transport(Command& command, std::string& mode, std::string& devices,
                        std::string& provider) {
-  command.option("--transport", as_choice(mode, {"auto", "tcp", "rdma"}),
-                 "How file data moves (default: $SPATE_TRANSPORT, else auto)");
+  declare_transport_mode(command, mode);
   const auto add_devices = [&devices](std::string_view text) -> Result<> {
     const std::string all =
         devices.empty() ? std::string(text) : fmt::format("{},{}", devices, text);
@@ -43,7 +47,7 @@ void ClusterFlags::declare_location(Command& command) {
   command.option("--cluster", {"HOST:PORT,...", store_cluster},
                  "The meta servers (default: $SPATE_CLUSTER, else the local cluster)");
   command.option("--key-file", as_text(key_file, "FILE"),
-                 "The cluster's key (default: $SPATE_KEY_FILE, else the local cluster's)");
+                 "The cluster's key or a token (default: $SPATE_KEY_FILE, else the local key)");
   declare_transport(command, transport.mode, transport.devices, transport.provider);
 }
 

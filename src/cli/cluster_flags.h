@@ -14,7 +14,9 @@ class Client;
 
 namespace spate::cli {
 
-// --transport, --rdma-devices and --rdma-provider.
+// --transport.
+void declare_transport_mode(Command& command, std::string& mode);
+// That, --rdma-devices and --rdma-provider.
 void declare_transport(Command& command, std::string& mode, std::string& devices,
                        std::string& provider);
 // Those of them that are said, for a child process.

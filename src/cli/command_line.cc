@@ -6,10 +6,12 @@
 // clang-format on
 
 #include <algorithm>
+#include <cstring>
 
 #include "cli/command.h"
 #include "cli/config_file.h"
 #include "cli/output.h"
+#include "io/handshake.h"
 
 namespace spate::cli {
 namespace {
@@ -80,6 +82,8 @@ Result<> run_command(Program& program, Command& command, std::vector<std::string
                   command.name());
     }
   }
+  // Never freed, since threads may outlive main().
+  io::program_name = strdup(app.get_name().c_str());
   return command.run();
 }
 

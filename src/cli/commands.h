@@ -10,6 +10,8 @@ void add_down(Program& program);
 void add_env(Program& program);
 void add_status(Program& program);
 void add_node(Program& program);
+void add_top(Program& program);
+void add_token(Program& program);
 void add_doctor(Program& program);
 void add_fsck(Program& program);
 void add_backup(Program& program);

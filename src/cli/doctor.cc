@@ -106,7 +106,7 @@ Diagnosis diagnose_rdma(const io::TransportOptions& options) {
   return {Grade::warning, "TCP is used, since " + cause, fix};
 }
 
-// Any answer will do, and so it asks about a disk that cannot exist.
+// Any answer will do, and so it asks about a disk that cannot exist. A token may not even ask.
 void diagnose_nodes(ServerCalls& calls, const wire::StatusReplyT& status, Duration timeout,
                     Diagnoses& all) {
   std::vector<ServerCalls::Addressed<wire::VersionRequestT>> probes;
@@ -117,7 +117,7 @@ void diagnose_nodes(ServerCalls& calls, const wire::StatusReplyT& status, Durati
   const auto replies = calls.call_all(probes, io::Lane::read, timeout);
   size_t reached = 0;
   for (size_t i = 0; i < probes.size(); ++i) {
-    if (replies[i] || replies[i].error().code == EREMCHG) {
+    if (replies[i] || replies[i].error().code == EREMCHG || replies[i].error().code == EPERM) {
       ++reached;
       continue;
     }
@@ -139,7 +139,7 @@ void diagnose_cluster(const ClusterFlags& flags, Diagnoses& all) {
     return add(
         {is_named ? Grade::failed : Grade::warning, "it was not tried", options.error().message});
   }
-  Result<io::ClusterKey> key = io::ClusterKey::load(options->key_file);
+  Result<io::ClusterKey> key = client::load_key(*options);
   if (!key)
     return add({Grade::failed, key.error().message,
                 "copy the meta server's key here, and name it by --key-file"});
@@ -147,10 +147,11 @@ void diagnose_cluster(const ClusterFlags& flags, Diagnoses& all) {
   const Result<wire::StatusReplyT> status =
       calls.call_meta(wire::StatusRequestT{}, io::Lane::control);
   if (!status) {
-    return add({Grade::failed, status.error().message,
-                status.error().code == EKEYREJECTED
-                    ? "copy the meta server's key here"
-                    : "start the meta server, check --cluster, and open its port to this host"});
+    const int code = status.error().code;
+    const char* fix = "start the meta server, check --cluster, and open its port to this host";
+    if (code == EKEYREJECTED) fix = "copy the meta server's key here, or ask for a token";
+    if (code == EKEYEXPIRED || code == EKEYREVOKED) fix = "ask for a new token";
+    return add({Grade::failed, status.error().message, fix});
   }
   add(status->healthy ? Diagnosis{Grade::ok, "it answers, and is healthy"}
                       : Diagnosis{Grade::warning, fmt::to_string(fmt::join(status->problems, "; ")),

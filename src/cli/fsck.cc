@@ -16,7 +16,7 @@ struct FsckFlags {
 
 Result<> run_fsck(const FsckFlags& flags) {
   client::Options options = SPATE_TRY(flags.cluster.options());
-  io::ClusterKey key = SPATE_TRY(io::ClusterKey::load(options.key_file));
+  io::ClusterKey key = SPATE_TRY(client::load_key(options));
   FsckCluster cluster(options, std::move(key));
   FsckReport found;
   Result<> finished;

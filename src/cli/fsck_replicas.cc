@@ -104,7 +104,10 @@ std::vector<Result<wire::VerifyReplyT>> Replicas::verify(std::span<const Copy> c
   std::vector<FsckCluster::Addressed<wire::VerifyRequestT>> calls;
   calls.reserve(copies.size());
   for (const auto& [key, member] : copies) {
-    calls.push_back({members_[member].address, {.disk = members_[member].disk, .key = key}});
+    auto& [address, request] = calls.emplace_back();
+    address = members_[member].address;
+    request.disk = members_[member].disk;
+    request.key = key;
   }
   auto outcomes = cluster_.call_all(calls, io::Lane::read, verify_timeout);
   for (size_t i = 0; i < outcomes.size(); ++i) {

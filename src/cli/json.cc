@@ -58,6 +58,10 @@ JsonObject& JsonObject::set(const std::string& key, const std::vector<double>& n
   return *this;
 }
 
+JsonObject& JsonObject::set(const std::string& key, const std::vector<uint32_t>& numbers) {
+  return set_scalar(key, numbers);
+}
+
 JsonObject& JsonObject::set(const std::string& key, const JsonObject& object) {
   tree_->json[key] = object.tree_->json;
   return *this;

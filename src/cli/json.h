@@ -26,6 +26,7 @@ class JsonObject {
   JsonObject& set(const std::string& key, std::string_view text);
   JsonObject& set(const std::string& key, const std::vector<std::string>& texts);
   JsonObject& set(const std::string& key, const std::vector<double>& numbers);
+  JsonObject& set(const std::string& key, const std::vector<uint32_t>& numbers);
   JsonObject& set(const std::string& key, const JsonObject& object);
   JsonObject& set(const std::string& key, const std::vector<JsonObject>& objects);
 
@@ -54,6 +55,9 @@ class JsonObject {
   struct Tree;
   std::unique_ptr<Tree> tree_;
 };
+
+// As text, because many readers of JSON round numbers this large.
+inline std::string hexadecimal_id(uint64_t id) { return fmt::format("{:016x}", id); }
 
 // Writes the object to standard output, as one line.
 Result<> print_json(const JsonObject& object);

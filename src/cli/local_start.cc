@@ -139,7 +139,8 @@ class Starter {
 
   Result<StartedCluster> finish(std::string caveat) {
     SPATE_TRY(start_mount());
-    return StartedCluster{address(), static_cast<uint32_t>(node_names().size()), std::move(caveat)};
+    return StartedCluster{address(), static_cast<uint32_t>(node_names().size()), std::move(caveat),
+                          dashboard_};
   }
 
   Result<> pause(Duration duration) const {
@@ -196,6 +197,7 @@ class Starter {
     if (settings.replace_after_ms != 0) {
       words.push_back(fmt::format("--replace-after={}ms", settings.replace_after_ms));
     }
+    if (!settings.transport.empty()) words.push_back("--transport=" + settings.transport);
     SPATE_TRY(launch(name, std::move(words), {fmt::format("{}={}", store_variable, store)}));
     return await_ready(name, "the meta server");
   }
@@ -225,6 +227,7 @@ class Starter {
         ask_status(loopback(port_of(asked_meta_)), SPATE_TRY(io::ClusterKey::load(key_file_)));
     if (!status && !io::is_transient(status.error())) return fail(status.error());
     if (status) note_removed(*status);
+    if (status) dashboard_ = status->dashboard;
     if (!status) asked_meta_ = asked_meta_ % meta_count() + 1;
     SPATE_TRY(check_children());
     if (!status) return Readiness{.problem = status.error().message};
@@ -319,6 +322,7 @@ class Starter {
   LocalPlan plan_;
   const StopSignals& signals_;
   const std::string key_file_;
+  std::string dashboard_;
   std::map<std::string, Child> children_;
   std::vector<std::string> started_;  // In order.
   std::set<std::string> removed_;

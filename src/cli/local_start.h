@@ -18,9 +18,10 @@ struct LocalPlan {
 };
 
 struct StartedCluster {
-  std::string address;  // The meta server's.
-  uint32_t nodes = 0;   // Without those that were removed.
-  std::string caveat;   // For the user. Empty if the cluster is healthy.
+  std::string address;    // The meta server's.
+  uint32_t nodes = 0;     // Without those that were removed.
+  std::string caveat;     // For the user. Empty if the cluster is healthy.
+  std::string dashboard;  // Its URL. Empty if there is none.
 };
 
 // Returns once the mount answers, and the cluster is healthy or else writable and slow to heal. On

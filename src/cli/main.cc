@@ -28,11 +28,11 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
 
   Program program(SPATE_VERSION);
-  for (const auto add :
-       {add_up,     add_down,    add_env,    add_status,  add_node,  add_doctor, add_fsck,
-        add_backup, add_restore, add_meta,   add_storage, add_mount, add_ls,     add_cat,
-        add_cp,     add_rm,      add_layout, add_quota,   add_seal,  add_unseal, add_link,
-        add_warm,   add_tier,    add_peers,  add_kvcache, add_bench, add_sort,   add_plan}) {
+  for (const auto add : {add_up,      add_down,   add_env,     add_status, add_top,     add_node,
+                         add_token,   add_doctor, add_fsck,    add_backup, add_restore, add_meta,
+                         add_storage, add_mount,  add_ls,      add_cat,    add_cp,      add_rm,
+                         add_layout,  add_quota,  add_seal,    add_unseal, add_link,    add_warm,
+                         add_tier,    add_peers,  add_kvcache, add_bench,  add_sort,    add_plan}) {
     add(program);
   }
   const std::vector<std::string> words(argv + 1, argv + argc);

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "cli/cluster_flags.h"
+#include "cli/columns.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "client/client.h"
@@ -26,9 +27,6 @@ bool is_shared(const wire::StatusReplyT& status) {
   const auto store = kv::StoreUrl::parse(status.store);
   return store && !store->is_embedded();
 }
-
-// As text, because many readers of JSON round numbers this large.
-std::string hexadecimal_id(uint64_t id) { return fmt::format("{:016x}", id); }
 
 JsonObject to_json(const std::vector<std::unique_ptr<wire::CounterT>>& counters) {
   JsonObject object;
@@ -74,6 +72,7 @@ JsonObject to_json(const wire::NodeStatusT& node) {
       .set("disks", paths)
       .set("disk_usage", usage)
       .set("transport", offers_rdma(node) ? "rdma" : "tcp")
+      .set("requires_tls", node.transport && node.transport->requires_tls)
       .set("rdma", to_json(node.transport ? *node.transport : wire::TransportReportT()))
       .set("counters", to_json(node.counters));
   return object;
@@ -111,45 +110,11 @@ std::vector<JsonObject> to_json(const std::vector<wire::TableStatus>& tables) {
   return objects;
 }
 
-JsonObject to_json(const wire::StatusReplyT& status) {
-  JsonObject object;
-  object.set("healthy", status.healthy)
-      .set("problems", status.problems)
-      .set("notes", status.notes)
-      .set("recovery", to_json(recovery_of(status)))
-      .set("cluster", hexadecimal_id(raw(status.cluster)))
-      .set("store", status.store)
-      .set("replicas", status.replicas)
-      .set("min_replicas", status.min_replicas)
-      .set("chains", status.chains)
-      .set("capacity_bytes", status.capacity_bytes)
-      .set("used_bytes", status.used_bytes)
-      .set("tables", to_json(status.tables))
-      .set("nodes", nodes_json(status))
-      .set("counters", to_json(status.counters));
-  return object;
-}
-
 std::string describe(const wire::DiskReportT& disk) {
   if (!disk.fault.empty()) return fmt::format("{} ({})", disk.path, disk.fault);
   if (disk.capacity_bytes == 0) return disk.path;
   return fmt::format("{} ({} of {})", disk.path, format_size(disk.used_bytes),
                      format_size(disk.capacity_bytes));
-}
-
-template <size_t columns>
-std::string align_columns(const std::vector<std::array<std::string, columns>>& rows) {
-  std::array<size_t, columns> widths{};
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < columns; ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < columns; ++i) text += fmt::format("{:<{}}  ", row[i], widths[i]);
-    text.erase(text.find_last_not_of(' ') + 1);
-    text += '\n';
-  }
-  return text;
 }
 
 std::string to_text(const std::vector<wire::TableStatus>& tables) {
@@ -187,6 +152,21 @@ std::string transports_table(const wire::StatusReplyT& status) {
   return align_columns(rows);
 }
 
+// Empty if no server requires it.
+std::string tls_line(const wire::StatusReplyT& status) {
+  size_t nodes = 0;
+  size_t requiring = 0;
+  for (const auto& node : status.nodes) {
+    if (node->role != wire::Role::storage || node->state != wire::NodeState::up) continue;
+    ++nodes;
+    requiring += node->transport && node->transport->requires_tls ? 1 : 0;
+  }
+  if (requiring == 0 && !status.requires_tls) return "";
+  return fmt::format(
+      "TLS is required by {} of the {} storage nodes that are up, {} by the manager\n", requiring,
+      nodes, status.requires_tls ? "and" : "but not");
+}
+
 std::string to_text(const wire::StatusReplyT& status) {
   std::string text = fmt::format("Cluster {} is {}\n", hexadecimal_id(raw(status.cluster)),
                                  status.healthy ? "healthy" : "NOT healthy");
@@ -201,6 +181,10 @@ std::string to_text(const wire::StatusReplyT& status) {
   const bool has_rdma =
       std::ranges::any_of(status.nodes, [](const auto& node) { return offers_rdma(*node); });
   if (!has_rdma) text += "File data moves by TCP\n";
+  text += tls_line(status);
+  if (!status.dashboard.empty()) {
+    text += fmt::format("The manager's host has a dashboard at {}\n", printable(status.dashboard));
+  }
   text += fmt::format("Files use {} of {} (replicas: {}, chains: {})\n\n",
                       format_size(status.used_bytes), format_size(status.capacity_bytes),
                       status.replicas, status.chains);
@@ -212,10 +196,31 @@ std::string to_text(const wire::StatusReplyT& status) {
 Result<> run_status(const StatusFlags& flags) {
   const std::unique_ptr<client::Client> client = SPATE_TRY(flags.cluster.connect());
   const wire::StatusReplyT status = SPATE_TRY(client->status());
-  return flags.json ? print_json(to_json(status)) : print(to_text(status));
+  return flags.json ? print_json(status_json(status)) : print(to_text(status));
 }
 
 }  // namespace
+
+JsonObject status_json(const wire::StatusReplyT& status) {
+  JsonObject object;
+  object.set("healthy", status.healthy)
+      .set("problems", status.problems)
+      .set("notes", status.notes)
+      .set("recovery", to_json(recovery_of(status)))
+      .set("cluster", hexadecimal_id(raw(status.cluster)))
+      .set("store", status.store)
+      .set("dashboard", status.dashboard)
+      .set("requires_tls", status.requires_tls)
+      .set("replicas", status.replicas)
+      .set("min_replicas", status.min_replicas)
+      .set("chains", status.chains)
+      .set("capacity_bytes", status.capacity_bytes)
+      .set("used_bytes", status.used_bytes)
+      .set("tables", to_json(status.tables))
+      .set("nodes", nodes_json(status))
+      .set("counters", to_json(status.counters));
+  return object;
+}
 
 std::vector<JsonObject> nodes_json(const wire::StatusReplyT& status) {
   std::vector<JsonObject> nodes;

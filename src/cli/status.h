@@ -1,4 +1,4 @@
-// How a cluster's status is shown, by `status`, `node` and `up`.
+// How a cluster's status is shown, by `status`, `node`, `up` and the dashboard.
 #pragma once
 
 #include <string>
@@ -12,6 +12,7 @@ namespace spate::cli {
 // Someone who asks how the cluster is wants to hear of an outage, not to wait it out.
 inline constexpr Duration status_deadline = 5s;
 
+JsonObject status_json(const wire::StatusReplyT& status);
 std::vector<JsonObject> nodes_json(const wire::StatusReplyT& status);
 std::string nodes_table(const wire::StatusReplyT& status);
 

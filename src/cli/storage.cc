@@ -4,6 +4,7 @@
 #include "cli/cluster_flags.h"
 #include "cli/commands.h"
 #include "cli/daemon.h"
+#include "cli/metrics_flag.h"
 #include "server/storage_server.h"
 
 namespace spate::cli {
@@ -12,6 +13,7 @@ namespace {
 struct StorageFlags {
   ClusterFlags cluster;
   server::StorageOptions options;
+  MetricsFlag metrics;
   bool no_io_uring = false;
 };
 
@@ -21,6 +23,21 @@ Value as_interval(Duration& into) {
             into = text == "off" ? 0s : SPATE_TRY(parse_duration(text));
             return {};
           }};
+}
+
+monitor::Role storage_role(const server::StorageServer& server) {
+  return {.name = "storage",
+          .check_ready = [&]() -> Result<> {
+            if (!server.is_serving()) return fail(EAGAIN, "no disk has a lease from the manager");
+            return {};
+          },
+          .add_metrics =
+              [&](monitor::Metrics& metrics) {
+                const wire::HeartbeatRequestT report = server.report();
+                for (const auto& disk : report.disks) monitor::add_disk(metrics, *disk);
+                for (const auto& counter : report.counters) monitor::add_counter(metrics, *counter);
+                monitor::add_meters(metrics, server.meters());
+              }};
 }
 
 Result<> run_storage(const StorageFlags& flags, const AnnounceReady& announce_ready) {
@@ -35,7 +52,9 @@ Result<> run_storage(const StorageFlags& flags, const AnnounceReady& announce_re
   std::promise<Error> refusal;
   std::future<Error> refused = refusal.get_future();
   const auto on_refused = [&refusal](Error error) { refusal.set_value(std::move(error)); };
+  std::optional<io::ListeningSocket> scrapers = SPATE_TRY(flags.metrics.listen());
   const auto server = SPATE_TRY(server::StorageServer::start(std::move(options), on_refused));
+  const auto metrics = SPATE_TRY(serve_metrics(std::move(scrapers), storage_role(*server)));
   announce_ready({});
   while (!signals.wait_for(100ms)) {
     if (refused.wait_for(0s) == std::future_status::ready) return fail(refused.get());
@@ -69,6 +88,7 @@ void add_storage(Program& program) {
                  "The pause between scrubs of a disk, or 'off' (default: 24h)");
   command.option("--cache-memory", as_size(options.cache_memory_bytes),
                  "Each disk's memory for the values of KV caches (default: 256M)");
+  flags.metrics.declare(command);
   command.toggle("--no-io-uring", flags.no_io_uring, "Use threads for disk I/O");
   command.on_run([&flags] { return run_daemon(std::bind_front(run_storage, std::cref(flags))); });
 }

@@ -162,9 +162,11 @@ Result<> run_up(const UpFlags& flags) {
   if (!started.caveat.empty()) report(started.caveat);
   // The cluster is up whether or not anyone reads this.
   std::ignore = print(fmt::format(
-      "SpateFS is mounted at {} (nodes: {}, replicas: {}, address: {}, data: {})\n{}",
+      "SpateFS is mounted at {} (nodes: {}, replicas: {}, address: {}, data: {})\n{}{}",
       printable(plan.mount_point), started.nodes, plan.settings.replicas, started.address,
-      printable(folder.path()), flags.detach ? "" : "Press Ctrl-C to take it down.\n"));
+      printable(folder.path()),
+      started.dashboard.empty() ? "" : fmt::format("The dashboard is at {}\n", started.dashboard),
+      flags.detach ? "" : "Press Ctrl-C to take it down.\n"));
   if (flags.detach) return {};
   return stay_in_foreground(folder, signals);
 }

@@ -12,9 +12,9 @@ constexpr int max_recall_attempts = 8;
 
 class RangeLoad : public std::enable_shared_from_this<RangeLoad> {
  public:
-  RangeLoad(std::shared_ptr<File> file, const wire::LoadRequestT& first, uint64_t end,
+  RangeLoad(std::shared_ptr<File> file, wire::LoadRequestT first, uint64_t end,
             Callback<uint64_t> done)
-      : file_(std::move(file)), next_(first), end_(end), done_(std::move(done)) {}
+      : file_(std::move(file)), next_(std::move(first)), end_(end), done_(std::move(done)) {}
 
   void advance() {
     std::unique_lock lock(mutex_);
@@ -58,7 +58,8 @@ void load_range(std::shared_ptr<File> file, Epoch epoch, uint64_t offset, uint64
       .inode = file->id(),
       .epoch = epoch,
       .offset = round_down(offset, wire::segment_bytes(file->chunk_bytes())),
-      .warms = warms};
+      .warms = warms,
+      .passes = file->context().session.passes().of(file->id())};
   std::make_shared<RangeLoad>(std::move(file), first, end, std::move(done))->advance();
 }
 

@@ -180,6 +180,7 @@ void ChunkReader::report_damage(NodeId id, const Attempt& attempt) {
   wire::VerifyRequestT request;
   request.disk = attempt.item.disk();
   request.key = attempt.read.key;
+  request.grant = std::make_unique<wire::GrantT>(*attempt.read.grant);
   io::call(network_, route->address, io::Lane::write, request, 10 * read_timeout, [](auto) {});
 }
 

@@ -103,7 +103,7 @@ struct Client::Parts : Context {
 
 Result<std::unique_ptr<Client>> Client::connect(Options options) {
   SPATE_TRY(check(options));
-  auto parts = std::make_unique<Parts>(options, SPATE_TRY(io::ClusterKey::load(options.key_file)));
+  auto parts = std::make_unique<Parts>(options, SPATE_TRY(load_key(options)));
   // The devices are opened only for the first data, which leaves RDMA to workers forked before it.
   if (parts->fabric.is_required()) SPATE_TRY(parts->fabric.check_usable());
   SPATE_TRY(parts->session.start());

@@ -49,6 +49,10 @@ unsigned io_thread_count(const Options& options) {
   return std::clamp(std::thread::hardware_concurrency() / 4, 1U, 8U);
 }
 
+Result<io::ClusterKey> load_key(const Options& options) {
+  return SPATE_TRY(io::ClusterKey::load(options.key_file)).with_tls(options.transport.requires_tls);
+}
+
 Result<std::string> default_data_folder() {
   if (const std::string data = environment("XDG_DATA_HOME"); data.starts_with('/')) {
     return data + "/spate";
@@ -82,7 +86,8 @@ Result<Options> find_cluster(const std::string& cluster, const std::string& key_
   options.meta_addresses = SPATE_TRY(io::parse_address_list(addresses));
   if (options.key_file.empty()) {
     if (!is_local(client::key_file)) {
-      return fail(ENOKEY, "no cluster key is named: pass --key-file FILE or set SPATE_KEY_FILE");
+      return fail(ENOKEY,
+                  "no cluster key or token is named: pass --key-file FILE or set SPATE_KEY_FILE");
     }
     options.key_file = client::key_file(*folder);
   }

@@ -6,6 +6,7 @@
 
 #include "base/result.h"
 #include "base/units.h"
+#include "io/cluster_key.h"
 #include "io/transport.h"
 
 namespace spate::client {
@@ -27,6 +28,7 @@ struct CacheOptions {
 
 struct Options {
   std::vector<std::string> meta_addresses;
+  // Of the cluster's key, or of a token.
   std::string key_file;
   // How long a call waits out an outage before it gives EIO.
   Duration deadline = 120s;
@@ -43,6 +45,7 @@ struct Options {
 };
 
 unsigned io_thread_count(const Options& options);
+Result<io::ClusterKey> load_key(const Options& options);
 
 // Where `spate up` keeps a cluster unless told otherwise: $XDG_DATA_HOME/spate, or else
 // ~/.local/share/spate.

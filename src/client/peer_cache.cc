@@ -66,12 +66,13 @@ class PeerCache::Parts {
   ~Parts() { loop_.stop(); }
 
   Result<> join() {
+    if (key_.is_token()) return {};
     if (!self_.group.empty()) {
       const std::string host = SPATE_TRY(io::host_towards(context_.options.meta_addresses));
       // Most descriptors are the application's.
       const auto share = static_cast<size_t>(sysconf(_SC_OPEN_MAX)) / 4;
       listener_ = SPATE_TRY(
-          io::Server::listen(loop_, context_.key, {.listen = {host, 0}, .max_connections = share}));
+          io::Server::listen(loop_, key_, {.listen = {host, 0}, .max_connections = share}));
       self_.address = listener_->address().text();
       listener_->serve([this](io::Lane) -> io::EventLoop& { return loop_; },
                        std::bind_front(&Parts::serve, this));
@@ -88,6 +89,7 @@ class PeerCache::Parts {
   uint64_t size_bytes() const { return self_.size_bytes; }
 
   void leave() {
+    if (key_.is_token()) return;
     const auto left = std::make_shared<std::promise<void>>();
     const std::future<void> has_left = left->get_future();
     loop_.post([this, left] {
@@ -244,13 +246,14 @@ class PeerCache::Parts {
   }
 
   Context& context_;
+  const io::ClusterKey key_ = context_.key.with_tls(context_.session.uses_tls());
   io::EventLoop loop_{"spate-cache"};
   wire::PeerT self_;
   wire::PeerCountersT counters_;
   CacheGroup group_{self_};
   bool is_leaving_ = false;
   std::unique_ptr<io::Server> listener_;
-  std::unique_ptr<io::Network> network_ = io::make_tcp_network(loop_, context_.key);
+  std::unique_ptr<io::Network> network_ = io::make_tcp_network(loop_, key_);
   LocalBlocks blocks_;
 };
 
@@ -260,6 +263,8 @@ Result<std::unique_ptr<PeerCache>> PeerCache::start(Context& context) {
     return nullptr;
   };
   const CacheOptions& options = context.options.cache;
+  // Members serve one another without asking whose the file is.
+  if (!options.group.empty()) SPATE_TRY(context.key.check_is_own("a cache group"));
   auto cache = BlockCache::open(options.folder, context.session.routing()->message().cluster,
                                 options.size_bytes);
   if (!cache) {

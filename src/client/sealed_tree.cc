@@ -53,14 +53,15 @@ void SealedTree::keep_grant_fresh() {
   const std::lock_guard lock(mutex_);
   if (now < renew_grant_at_) return;
   renew_grant_at_ = now + grant_retry_interval;
-  session_.call(wire::GrantRequestT{.inode = manifest_id_},
-                [weak = weak_from_this(), now](Result<wire::OpenReplyT> reply) {
-                  const std::shared_ptr<SealedTree> self = weak.lock();
-                  if (!self || !reply) return;
-                  const std::lock_guard granted(self->mutex_);
-                  self->grant_ = std::move(*reply->grant);
-                  self->renew_grant_at_ = now + grant_renewal_age;
-                });
+  wire::GrantRequestT request;
+  request.inode = manifest_id_;
+  session_.call(request, [weak = weak_from_this(), now](Result<wire::OpenReplyT> reply) {
+    const std::shared_ptr<SealedTree> self = weak.lock();
+    if (!self || !reply) return;
+    const std::lock_guard granted(self->mutex_);
+    self->grant_ = std::move(*reply->grant);
+    self->renew_grant_at_ = now + grant_renewal_age;
+  });
 }
 
 }  // namespace spate::client

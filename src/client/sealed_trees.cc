@@ -206,7 +206,9 @@ std::optional<Result<wire::ListReplyT>> SealedTrees::list(const wire::CallerT& c
 
 void SealedTrees::notice(const wire::CallerT& caller, const Location& location,
                          const wire::InodeT& inode) {
-  if (!inode.seals.empty()) parts_->find(caller, location, inode.seals);
+  // A manifest would show a token holder names that its user may not see.
+  if (!inode.seals.empty() && !parts_->context.key.is_token())
+    parts_->find(caller, location, inode.seals);
 }
 
 Duration SealedTrees::lend(SealId seal, Duration wanted) { return parts_->lend(seal, wanted); }

@@ -138,8 +138,10 @@ class SealDriver {
 
   // EPERM if another command has emptied or committed the manifest.
   Result<> write(Epoch epoch) {
-    wire::OpenReplyT opened = SPATE_TRY(session_.call_and_wait(
-        wire::GrantRequestT{.inode = InodeId{raw(seal_)}, .write_reach = UINT32_MAX}));
+    wire::GrantRequestT request;
+    request.inode = InodeId{raw(seal_)};
+    request.write_reach = UINT32_MAX;
+    wire::OpenReplyT opened = SPATE_TRY(session_.call_and_wait(request));
     if (opened.grant->epoch != epoch) return fail(EPERM, "another command is writing it");
     const std::shared_ptr<File> manifest = SPATE_TRY(wait_for<std::shared_ptr<File>>(
         [&](auto done) { adopt(client_.context(), std::move(opened), std::move(done)); }));

@@ -28,6 +28,7 @@ Session::Session(const Options& options, const io::ClusterKey& key, const FileTa
     : options_(options),
       files_(files),
       on_renewal_(std::move(on_renewal)),
+      holds_token_(key.is_token()),
       network_(io::make_tcp_network(loop_, key)) {}
 
 Session::~Session() { stop(); }
@@ -65,6 +66,10 @@ Result<> Session::start() {
   started_ = true;
   loop_.post([this] { renew_within(routine_pause()); });
   return {};
+}
+
+bool Session::uses_tls() {
+  return *loop_.run([this] { return Result<bool>(network_->uses_tls()); });
 }
 
 Result<> Session::introduce() {
@@ -279,7 +284,7 @@ void Session::renew_lease(Callback<> done) {
 
 void Session::keep_lease() {
   if (leaving_ || renewing_) return;
-  renew_lease([this, was_answered = last_renewal_answered_](const Result<>& renewed) {
+  renew_lease([this, was_answered = is_in_touch()](const Result<>& renewed) {
     if (!renewed) log::debug("cannot renew the lease: {}", renewed.error().message);
     // A first failure may mean only that the server had closed an idle connection.
     renew_within(!renewed && was_answered ? first_renewal_retry : routine_pause());

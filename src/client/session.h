@@ -9,6 +9,7 @@
 #include "client/file_table.h"
 #include "client/lock_link.h"
 #include "client/options.h"
+#include "client/passes.h"
 #include "client/retry.h"
 #include "client/routing_source.h"
 #include "cluster/meta_servers.h"
@@ -55,6 +56,11 @@ class Session final : public RoutingSource {
   // How many requests have been sent on the metadata lane, counting each resend.
   uint64_t requests() const { return requests_; }
   io::Scheduler& scheduler() { return loop_; }
+  const Passes& passes() const { return passes_; }
+  // Whether the meta servers, or this client, asked for it.
+  bool uses_tls();
+  // Whether the last renewal of the lease was answered.
+  bool is_in_touch() const { return last_renewal_answered_; }
 
   // Renews the lease ahead of its time, unless a renewal is under way.
   void renew_soon();
@@ -74,7 +80,15 @@ class Session final : public RoutingSource {
     if constexpr (requires { request.id; }) {
       if (request.id.client() != ClientId::none) send_by = last_time_to_send_change();
     }
-    loop_.post([this, lane, send_by, call = io::make_call(request, {}),
+    if (holds_token_) {
+      done = [this, done = std::move(done)](Result<wire::ReplyTo<Request>> reply) mutable {
+        if (reply) passes_.collect(*reply);
+        done(std::move(reply));
+      };
+    }
+    loop_.post([this, lane, send_by,
+                call = holds_token_ ? io::make_call(passes_.shown_in(request), {})
+                                    : io::make_call(request, {}),
                 done = io::decoding(std::move(done))]() mutable {
       send(lane, std::move(call), Retry(loop_.now(), options_.deadline), send_by, std::move(done));
     });
@@ -141,6 +155,8 @@ class Session final : public RoutingSource {
   const Options options_;
   const FileTable& files_;
   const OnRenewal on_renewal_;
+  const bool holds_token_;
+  Passes passes_{files_};
   SealHolder* seal_holder_ = nullptr;
   const ClientId id_{unique_id()};
   io::EventLoop loop_{"spate-session"};
@@ -148,6 +164,7 @@ class Session final : public RoutingSource {
   std::atomic<bool> refreshing_ = false;
   std::atomic<Duration> paths_changed_at_ = Duration::zero();
   std::atomic<uint64_t> requests_ = 0;
+  std::atomic<bool> last_renewal_answered_ = true;
   bool started_ = false;
 
   mutable std::mutex mutex_;
@@ -163,7 +180,6 @@ class Session final : public RoutingSource {
   std::optional<TimePoint> without_manager_since_;
   uint64_t last_renewal_ = 0;
   bool renewing_ = false;
-  bool last_renewal_answered_ = true;
   Duration asked_pause_{};
   // Opens with a lower ticket began before the last renewal ended.
   uint64_t first_recent_open_ = 0;

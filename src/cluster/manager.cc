@@ -281,6 +281,8 @@ io::Reply Manager::answer_routing(RoutingVersion known) const {
 io::Reply Manager::answer_status() const {
   wire::StatusReplyT status = membership_->status(options_.counters());
   status.store = options_.store_name;
+  status.dashboard = options_.dashboard_url;
+  status.requires_tls = options_.requires_tls;
   status.recollecting = recollection_.has_value();
   if (recollection_) status.problems = {recollection_->describe()};
   if (save_error_) status.problems.insert(status.problems.begin(), save_error_->message);

@@ -29,6 +29,8 @@ class Manager {
     std::function<std::vector<wire::CounterT>()> counters;
     // Also for status.
     std::string store_name;
+    std::string dashboard_url;
+    bool requires_tls = false;
     // If given, the manager answers and decides nothing while this is false.
     std::function<bool()> is_in_office;
     // If given, hears of each routing that is published.

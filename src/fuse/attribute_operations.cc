@@ -108,8 +108,10 @@ struct Allowance {
   void narrow(uint64_t limit, uint64_t used) {
     if (limit == 0) return;
     const uint64_t room = limit - std::min(limit, used);
-    if (!std::exchange(from_quota, true) || room < free) total = limit;
+    const bool is_tightest = !std::exchange(from_quota, true) || room < free;
     free = std::min(free, room);
+    // Room that the cluster lacks is left out, or it would show as used.
+    if (is_tightest) total = limit - (room - free);
   }
 };
 

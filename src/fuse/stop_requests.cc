@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <thread>
 
 namespace spate::fuse {
@@ -18,6 +19,12 @@ void on_stop_signal(int) {
   errno = saved;
 }
 
+void catch_signal(int signal, void (*handler)(int)) {
+  struct sigaction action{};
+  action.sa_handler = handler;
+  sigaction(signal, &action, nullptr);
+}
+
 }  // namespace
 
 StopRequests::StopRequests() {
@@ -25,19 +32,9 @@ StopRequests::StopRequests() {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     struct sigaction current{};
     sigaction(signal, nullptr, &current);
-    if (current.sa_handler != SIG_IGN) handle(signal, on_stop_signal);
+    if (current.sa_handler != SIG_IGN) catch_signal(signal, on_stop_signal);
   }
-  handle(SIGPIPE, [](int) {});
-}
-
-StopRequests::~StopRequests() {
-  for (const auto& [signal, action] : replaced_) sigaction(signal, &action, nullptr);
-}
-
-void StopRequests::handle(int signal, void (*handler)(int)) {
-  struct sigaction action{};
-  action.sa_handler = handler;
-  sigaction(signal, &action, &replaced_[signal]);
+  catch_signal(SIGPIPE, [](int) {});
 }
 
 Result<> StopRequests::serve(RequestLoop& loop, const std::function<void()>& before_stopping) {

@@ -3,30 +3,24 @@
 // while requests are served.
 #pragma once
 
-#include <csignal>
 #include <functional>
-#include <map>
 
 #include "fuse/request_loop.h"
 
 namespace spate::fuse {
 
-// Catches SIGINT, SIGTERM and SIGHUP while it lives, unless they are ignored. One at a time.
+// Catches SIGINT, SIGTERM and SIGHUP, unless they are ignored. They stay caught afterwards, so that
+// one which follows an unmount does not end the process before it has given back its lease. One at
+// a time.
 class StopRequests {
  public:
   StopRequests();
   StopRequests(const StopRequests&) = delete;
   StopRequests& operator=(const StopRequests&) = delete;
-  ~StopRequests();
 
   // After a signal, calls `before_stopping` on another thread and then ends the loop. Returns what
   // the loop does.
   Result<> serve(RequestLoop& loop, const std::function<void()>& before_stopping);
-
- private:
-  void handle(int signal, void (*handler)(int));
-
-  std::map<int, struct sigaction> replaced_;
 };
 
 }  // namespace spate::fuse

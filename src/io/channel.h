@@ -41,11 +41,12 @@ class Channel final : public FrameStream {
 
   bool is_ready() const { return state_ == State::ready; }
   bool has_failed() const { return state_ == State::failed; }
+  bool has_tls() const { return transcript_.has_tls; }
   // Whether it uses TCP, where another channel might get RDMA.
   bool misses_rdma() const { return misses_rdma_ && is_ready(); }
 
  private:
-  enum class State { greeting, proving, dialing, ready, failed };
+  enum class State { greeting, proving, securing, dialing, ready, failed };
 
   struct Pending {
     Frame unsent;
@@ -62,6 +63,7 @@ class Channel final : public FrameStream {
 
   void send_handshake(wire::Method method, Buffer message);
   Result<> continue_handshake(const Buffer& message);
+  Result<> answer(const wire::ChallengeT& challenge);
   Result<> consider(const wire::RdmaOfferT* offer);
   void on_dialed(Result<rdma::Dialer::Connection> connection);
   Result<> do_without_rdma(const Error& cause);

@@ -1,7 +1,9 @@
-// How a channel connects, authenticates and takes up RDMA.
+// How a channel connects, authenticates and takes up TLS or RDMA.
+#include <unistd.h>
+
 #include "io/channel.h"
 #include "io/tcp_connect.h"
-#include "io/tcp_link.h"
+#include "io/tls_link.h"
 
 namespace spate::io {
 
@@ -24,6 +26,10 @@ void Channel::connect() {
                 hello.nonce = transcript_.client_nonce;
                 hello.heartbeats = options_.for_heartbeats;
                 hello.rdma = options_.rdma && options_.rdma->asks;
+                hello.tls = key_.requires_tls() ? wire::TlsStance::required : wire::TlsStance::able;
+                hello.token = key_.encoded_token();
+                hello.program = program_name;
+                hello.pid = static_cast<uint32_t>(getpid());
                 send_handshake(wire::Method::hello, wire::encode(hello));
               });
 }
@@ -33,18 +39,36 @@ void Channel::send_handshake(wire::Method method, Buffer message) {
   receive_next();
 }
 
+Result<> Channel::answer(const wire::ChallengeT& challenge) {
+  if (key_.requires_tls() && !challenge.tls) {
+    return fail(EPROTONOSUPPORT, "the transport is set to tls, and the server is too old for that");
+  }
+  transcript_.server_nonce = challenge.nonce;
+  transcript_.has_tls = challenge.tls;
+  wire::ProofT proof;
+  proof.mac = key_.sign(transcript_.signed_by("client"));
+  state_ = State::proving;
+  send_handshake(wire::Method::prove, wire::encode(proof));
+  return {};
+}
+
 Result<> Channel::continue_handshake(const Buffer& message) {
   if (state_ == State::greeting) {
-    transcript_.server_nonce = SPATE_TRY(wire::decode<wire::ChallengeT>(message.span())).nonce;
-    wire::ProofT proof;
-    proof.mac = key_.sign(transcript_.signed_by("client"));
-    state_ = State::proving;
-    send_handshake(wire::Method::prove, wire::encode(proof));
-    return {};
+    return answer(SPATE_TRY(wire::decode<wire::ChallengeT>(message.span())));
   }
   const wire::ProofT proof = SPATE_TRY(wire::decode<wire::ProofT>(message.span()));
   if (!key_.verify(transcript_.signed_by("server"), proof.mac)) {
     return fail(EKEYREJECTED, "the server does not hold the cluster key");
+  }
+  if (has_tls()) {
+    if (options_.rdma && options_.rdma->fabric->is_required()) {
+      return fail(EPROTONOSUPPORT, "it requires TLS, and the transport is set to rdma; use auto");
+    }
+    if (is_sending()) return fail(EPROTO, "malformed reply: it came before its request was sent");
+    state_ = State::securing;
+    start_tls(TlsSide::client, key_.sign(transcript_.signed_by("secret")),
+              [this] { become_ready(); });
+    return {};
   }
   if (options_.rdma && options_.rdma->asks) return consider(proof.rdma.get());
   misses_rdma_ = options_.rdma.has_value();
@@ -127,8 +151,9 @@ void Channel::on_closed(const Error& cause) {
   }
   std::string_view advice = "; check the address, that the server runs, and any firewall";
   if (cause.code == EKEYREJECTED) advice = "; check that the key file is this cluster's";
+  if (cause.code == EKEYEXPIRED || cause.code == EKEYREVOKED) advice = "; ask for a new one";
   if (was == State::dialing) advice = "; check the RDMA network, as with rping";
-  if (cause.code == EPROTONOSUPPORT) advice = "";
+  if (cause.code == EPROTONOSUPPORT || cause.code == EPERM) advice = "";
   const Error error{
       cause.code,
       was == State::ready

@@ -1,6 +1,7 @@
 #include "io/cluster_key.h"
 
 #include <openssl/crypto.h>
+#include <openssl/evp.h>
 #include <openssl/hmac.h>
 #include <unistd.h>
 
@@ -12,8 +13,18 @@
 #include "base/fork.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "wire/codec.h"
 
 namespace spate::io {
+namespace {
+
+constexpr std::string_view token_prefix = "spate-token-";
+constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+constexpr size_t token_secret_bytes = 32;
+
+unsigned char* octets(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
+
+}  // namespace
 
 Result<ClusterKey> ClusterKey::load(const std::string& path) {
   constexpr size_t min_bytes = 16;
@@ -21,6 +32,13 @@ Result<ClusterKey> ClusterKey::load(const std::string& path) {
   const Result<std::string> text = read_small_file(path, max_bytes);
   if (!text) return fail_about("cannot read the cluster key", text.error());
   const std::string_view secret = trim(*text);
+  const std::string_view unmarked =
+      trim(secret.substr(secret.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
+  if (unmarked.starts_with(token_prefix)) {
+    Result<ClusterKey> token = parse_token(std::string(unmarked.substr(token_prefix.size())));
+    if (!token) return fail(EINVAL, "the token in {} is damaged or cut short", path);
+    return token;
+  }
   if (secret.size() < min_bytes) {
     return fail(EINVAL, "the cluster key in {} is shorter than {} bytes", path, min_bytes);
   }
@@ -49,9 +67,55 @@ std::string ClusterKey::sign(std::string_view message) const {
 }
 
 bool ClusterKey::verify(std::string_view message, std::string_view mac) const {
-  const std::string expected = sign(message);
-  return mac.size() == expected.size() &&
-         CRYPTO_memcmp(mac.data(), expected.data(), mac.size()) == 0;
+  return is_same_secret(sign(message), mac);
+}
+
+Result<wire::TokenT> ClusterKey::token() const {
+  return wire::decode<wire::TokenT>(Buffer::copy_of(encoded_token_).span());
+}
+
+Result<> ClusterKey::check_is_own(std::string_view purpose) const {
+  if (is_token()) return fail(EPERM, "{} needs the cluster's key, not a token", purpose);
+  return {};
+}
+
+ClusterKey ClusterKey::derive(std::string encoded_token) const {
+  ClusterKey derived(sign("spate token " + encoded_token));
+  derived.encoded_token_ = std::move(encoded_token);
+  return derived;
+}
+
+std::string ClusterKey::issue(const wire::TokenT& token) const {
+  const ClusterKey derived = derive(std::string(wire::encode(token).view()));
+  std::string bytes = derived.secret_ + derived.encoded_token_;
+  std::string text(2 * bytes.size(), '\0');
+  text.resize(EVP_EncodeBlock(octets(text), octets(bytes), static_cast<int>(bytes.size())));
+  return std::string(token_prefix) + text;
+}
+
+Result<ClusterKey> ClusterKey::parse_token(std::string text) {
+  // Mail and editors break long lines.
+  std::erase_if(text, [](char c) { return std::string_view(" \t\r\n").contains(c); });
+  std::string bytes(text.size(), '\0');
+  const auto padding = static_cast<int>(text.size() - (text.find_last_not_of('=') + 1));
+  const int size =
+      EVP_DecodeBlock(octets(bytes), octets(text), static_cast<int>(text.size())) - padding;
+  if (size <= static_cast<int>(token_secret_bytes)) return fail(EINVAL, "it is not Base64");
+  bytes.resize(size);
+  ClusterKey key(bytes.substr(0, token_secret_bytes));
+  key.encoded_token_ = bytes.substr(token_secret_bytes);
+  SPATE_TRY(key.token());
+  return key;
+}
+
+ClusterKey ClusterKey::with_tls(bool is_required) const {
+  ClusterKey key = *this;
+  key.requires_tls_ = is_required;
+  return key;
+}
+
+bool is_same_secret(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
 }
 
 }  // namespace spate::io

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "io/rdma/message_link.h"
-#include "io/tcp_link.h"
+#include "io/tls_link.h"
 
 namespace spate::io {
 namespace {
@@ -42,29 +42,47 @@ FrameStream::FrameStream(EventLoop& loop, Duration stall_timeout)
 FrameStream::~FrameStream() = default;
 
 void FrameStream::attach(FileDescriptor socket) {
-  link_ = std::make_unique<TcpLink>(loop_, std::move(socket));
+  auto link = std::make_unique<TcpLink>(loop_, std::move(socket));
+  tcp_link_ = link.get();
+  link_ = std::move(link);
 }
 
 FileDescriptor FrameStream::detach() {
-  FileDescriptor socket = tcp_link()->release();
+  FileDescriptor socket = tcp_link_->release();
   abandon();
   return socket;
 }
 
+void FrameStream::start_tls(TlsSide side, std::string secret, Task then) {
+  SPATE_CHECK(tcp_link_ != nullptr && expected_ == Part::none && outgoing_.empty());
+  // Anyone on the way could have put these bytes there, and they would pass for encrypted.
+  if (!staged_.empty()) return close({EPROTO, "malformed message: it came before TLS began"});
+  std::unique_ptr<TcpLink> tcp(static_cast<TcpLink*>(link_.release()));
+  tcp_link_ = nullptr;
+  auto link = std::make_unique<TlsLink>(loop_, std::move(tcp), side, std::move(secret));
+  TlsLink& tls = *link;
+  link_ = std::move(link);
+  is_shaking_hands_ = true;
+  watch_for_stall();
+  tls.shake_hands([self = shared_from_this(), then = std::move(then)](Result<> shaken) mutable {
+    self->is_shaking_hands_ = false;
+    shaken ? then() : self->close(shaken.error());
+  });
+}
+
 void FrameStream::hand_over(std::unique_ptr<rdma::MessageLink> link) {
-  SPATE_CHECK(tcp_link() != nullptr && expected_ == Part::none && outgoing_.empty());
+  SPATE_CHECK(tcp_link_ != nullptr && expected_ == Part::none && outgoing_.empty());
   link->hang_on(std::move(link_));
+  tcp_link_ = nullptr;
   rdma_link_ = link.get();
   link_ = std::move(link);
 }
 
-TcpLink* FrameStream::tcp_link() const {
-  return rdma_link_ == nullptr ? static_cast<TcpLink*>(link_.get()) : nullptr;
-}
-
 void FrameStream::abandon() {
   const auto self = shared_from_this();  // The link may hold the last reference.
+  tcp_link_ = nullptr;
   rdma_link_ = nullptr;
+  is_shaking_hands_ = false;
   link_.reset();
   expected_ = Part::none;
   destinations_.clear();
@@ -86,7 +104,7 @@ void FrameStream::refuse(const Error& cause) {
   constexpr Duration linger = 1s;
   if (!is_open()) return;
   send(failure_frame(0, cause), [this] {
-    if (TcpLink* tcp = tcp_link()) tcp->end_sending();
+    if (tcp_link_ != nullptr) tcp_link_->end_sending();
   });
   loop_.post_after(linger, [self = shared_from_this(), cause] { self->close(cause); });
   destinations_.assign(1, Buffer::allocate(staging_bytes));
@@ -210,7 +228,7 @@ uint64_t FrameStream::send(Frame frame, Task on_sent, uint64_t call_id) {
   if (!is_open()) return queued_bytes_;
   for (Buffer& piece : frame) {
     queued_bytes_ += piece.size();
-    const bool lent = call_id != 0 && rdma_link_ == nullptr && loans_.lend(call_id, piece);
+    const bool lent = call_id != 0 && tcp_link_ != nullptr && loans_.lend(call_id, piece);
     if (!piece.empty()) outgoing_.push_back({std::move(piece), lent});
   }
   if (on_sent) sent_hooks_.emplace_back(queued_bytes_, std::move(on_sent));
@@ -226,7 +244,7 @@ void FrameStream::flush() {
     Result<size_t> count;
     if (const Outgoing& first = outgoing_.front(); first.lent) {
       pieces.add(first.bytes.span());
-      count = tcp_link()->send_lent(first.bytes);
+      count = tcp_link_->send_lent(first.bytes);
     } else {
       auto piece = outgoing_.begin();
       for (; piece != outgoing_.end() && !piece->lent && !pieces.full(); ++piece) {
@@ -263,8 +281,8 @@ void FrameStream::advance_outgoing(size_t count) {
 }
 
 bool FrameStream::is_inside_frame() const {
-  return !outgoing_.empty() || expected_ == Part::body || expected_ == Part::bulk ||
-         (expected_ == Part::header && filled_bytes_ > 0) ||
+  return is_shaking_hands_ || !outgoing_.empty() || expected_ == Part::body ||
+         expected_ == Part::bulk || (expected_ == Part::header && filled_bytes_ > 0) ||
          (rdma_link_ != nullptr && rdma_link_->is_transferring());
 }
 

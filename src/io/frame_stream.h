@@ -1,6 +1,6 @@
 // One connection that sends frames, and receives bytes straight into the memory named for them. It
-// starts on a TCP socket, and may go on by RDMA. It belongs to one EventLoop, and keeps itself
-// alive while it waits for its link.
+// starts on a TCP socket, and may go on by TLS or RDMA. It belongs to one EventLoop, and keeps
+// itself alive while it waits for its link.
 #pragma once
 
 #include <deque>
@@ -19,6 +19,7 @@ namespace rdma {
 class MessageLink;
 }
 class TcpLink;
+enum class TlsSide;
 
 class FrameStream : public std::enable_shared_from_this<FrameStream> {
  public:
@@ -34,6 +35,8 @@ class FrameStream : public std::enable_shared_from_this<FrameStream> {
   void attach(FileDescriptor socket);
   // Gives up the socket, with nothing left to send or receive.
   FileDescriptor detach();
+  // Goes on by TLS, with nothing being sent or received until `then` runs. Closes if that fails.
+  void start_tls(TlsSide side, std::string secret, Task then);
   // Goes on by `link`, with nothing being sent or received. The socket stays, as its lifeline.
   void hand_over(std::unique_ptr<rdma::MessageLink> link);
   // Null before that, and once closed.
@@ -83,7 +86,6 @@ class FrameStream : public std::enable_shared_from_this<FrameStream> {
     bool lent;
   };
 
-  TcpLink* tcp_link() const;
   void expect(Part part);
   void pump();
   bool fill_from_staging();
@@ -99,7 +101,10 @@ class FrameStream : public std::enable_shared_from_this<FrameStream> {
   EventLoop& loop_;
   const Duration stall_timeout_;
   std::unique_ptr<Link> link_;
-  rdma::MessageLink* rdma_link_ = nullptr;  // The same, if it is one.
+  // The same, if it is one of these.
+  TcpLink* tcp_link_ = nullptr;
+  rdma::MessageLink* rdma_link_ = nullptr;
+  bool is_shaking_hands_ = false;
 
   FrameHeader header_;
   size_t message_limit_bytes_ = 0;

@@ -32,15 +32,18 @@ void Greeter::on_body(FrameBody body) {
 }
 
 Result<> Greeter::challenge(const Buffer& message) {
-  const wire::HelloT hello = SPATE_TRY(wire::decode<wire::HelloT>(message.span()));
-  if (hello.nonce.size() != nonce_bytes || hello.lane > Lane::MAX) {
+  hello_ = SPATE_TRY(wire::decode<wire::HelloT>(message.span()));
+  if (hello_.nonce.size() != nonce_bytes || hello_.lane > Lane::MAX) {
     return fail(EPROTO, "malformed message: a greeting with a bad nonce or lane");
   }
-  transcript_ = {.lane = hello.lane, .client_nonce = hello.nonce, .server_nonce = make_nonce()};
-  for_heartbeats_ = hello.heartbeats;
-  asks_for_rdma_ = hello.rdma;
-  wire::ChallengeT challenge;
-  challenge.nonce = transcript_.server_nonce;
+  if (key_.requires_tls() && hello_.tls == wire::TlsStance::unable) {
+    return fail(EPROTONOSUPPORT, "the server requires TLS, and its caller is too old for that");
+  }
+  transcript_ = {.lane = hello_.lane,
+                 .client_nonce = hello_.nonce,
+                 .server_nonce = make_nonce(),
+                 .has_tls = key_.requires_tls() || hello_.tls == wire::TlsStance::required};
+  const wire::ChallengeT challenge{.nonce = transcript_.server_nonce, .tls = transcript_.has_tls};
   send(SPATE_TRY(reply_frame(0, {.message = wire::encode(challenge)})));
   receive_header(max_handshake_bytes);
   return {};
@@ -48,11 +51,18 @@ Result<> Greeter::challenge(const Buffer& message) {
 
 Result<> Greeter::check_proof(const Buffer& message) {
   const wire::ProofT proof = SPATE_TRY(wire::decode<wire::ProofT>(message.span()));
-  if (!key_.verify(transcript_.signed_by("client"), proof.mac)) {
-    return fail(EKEYREJECTED, "wrong cluster key");
+  ClusterKey key = hello_.token.empty() ? key_ : key_.derive(hello_.token);
+  if (!key.verify(transcript_.signed_by("client"), proof.mac)) {
+    return fail(EKEYREJECTED, "wrong {}", key.is_token() ? "token" : "cluster key");
   }
-  SPATE_TRY(admit_(transcript_.lane));
-  done_(Greeted{detach(), std::move(transcript_), for_heartbeats_, asks_for_rdma_});
+  std::shared_ptr<const wire::TokenT> token;
+  if (key.is_token()) token = std::make_shared<wire::TokenT>(SPATE_TRY(key.token()));
+  SPATE_TRY(admit_(transcript_.lane, token.get()));
+  if (token && (hello_.heartbeats || hello_.lane > Lane::write)) {
+    return fail(EPERM, "the servers' own connections need the cluster's key, not a token");
+  }
+  done_(Greeted{detach(), std::move(transcript_), std::move(key), std::move(token),
+                std::move(hello_)});
   return {};
 }
 

@@ -1,4 +1,4 @@
-// The server's end of a connection, until the peer has shown the cluster key.
+// The server's end of a connection, until the peer has shown the cluster key or a token.
 #pragma once
 
 #include <optional>
@@ -15,12 +15,14 @@ class Greeter final : public FrameStream {
   struct Greeted {
     FileDescriptor socket;
     Transcript transcript;  // Our proof of it is still to be sent.
-    bool for_heartbeats;
-    bool asks_for_rdma;
+    ClusterKey key;         // The one that the peer has proved.
+    std::shared_ptr<const wire::TokenT> token;
+    wire::HelloT hello;
   };
 
-  // Says whether there is room for a peer that has shown the key, or else what to tell it.
-  using Admit = std::function<Result<>(Lane)>;
+  // Says whether to take a peer that has proved its key, or else what to tell it. The token may be
+  // null.
+  using Admit = std::function<Result<>(Lane, const wire::TokenT*)>;
 
   Greeter(EventLoop& loop, const ClusterKey& key, Admit admit, Callback<Greeted> done);
   void start(FileDescriptor socket, Duration timeout);
@@ -38,9 +40,8 @@ class Greeter final : public FrameStream {
   const ClusterKey& key_;
   const Admit admit_;
   Callback<Greeted> done_;
+  wire::HelloT hello_;
   Transcript transcript_;
-  bool for_heartbeats_ = false;
-  bool asks_for_rdma_ = false;
   std::optional<Error> refusal_;
 };
 

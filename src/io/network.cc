@@ -67,8 +67,9 @@ class Router final : public Network {
     Route& route = found->second;
     if (route.candidate) judge_candidate(route);
     if (!route.current || route.current->has_failed()) {
-      const bool for_heartbeats =
-          call.method == wire::Method::heartbeat || call.method == wire::Method::meta_heartbeat;
+      const bool for_heartbeats = call.method == wire::Method::heartbeat ||
+                                  call.method == wire::Method::roll ||
+                                  call.method == wire::Method::meta_heartbeat;
       route.current = connect(address, lane, route, patience_of(call), for_heartbeats);
     } else if (route.current->misses_rdma() && !route.candidate && may_try_rdma(route)) {
       route.candidate = connect(address, lane, route, long_patience, false);
@@ -86,6 +87,15 @@ class Router final : public Network {
       }
       route = {.retiring = route.channels()};
     }
+  }
+
+  bool uses_tls() const override {
+    for (const auto& [lane, routes] : routes_) {
+      for (const auto& [address, route] : routes) {
+        if (route.current && route.current->has_tls()) return true;
+      }
+    }
+    return false;
   }
 
  private:

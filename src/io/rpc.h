@@ -17,6 +17,7 @@
 #include "wire/codec.h"
 #include "wire/handshake_generated.h"
 #include "wire/method.h"
+#include "wire/token.h"
 
 namespace spate::io {
 
@@ -40,6 +41,8 @@ struct Call {
 struct Peer {
   // No reply can reach it any more.
   std::atomic<bool> is_gone = false;
+  // Null if it holds the cluster's key. It may have expired, or been revoked, since it connected.
+  std::shared_ptr<const wire::TokenT> token;
 };
 
 struct Request {
@@ -50,6 +53,8 @@ struct Request {
   size_t reply_room_bytes = 0;
   // Null if the transport has no connections.
   std::shared_ptr<const Peer> peer;
+
+  const wire::TokenT* token() const { return peer ? peer->token.get() : nullptr; }
 };
 
 struct Reply {
@@ -65,13 +70,16 @@ class Network {
 
   // Connects if need be, and sends once. `done` never runs inside this call, and once it runs the
   // transport has let go of the call's buffers. Besides the server's own errors it may get
-  // ENOTCONN (no connection, or it broke), ETIMEDOUT, EKEYREJECTED (wrong key), EPROTO,
-  // EPROTONOSUPPORT or EMSGSIZE.
+  // ENOTCONN (no connection, or it broke), ETIMEDOUT, EKEYREJECTED (wrong key),
+  // EKEYEXPIRED or EKEYREVOKED (a token), EPROTO, EPROTONOSUPPORT or EMSGSIZE.
   virtual void call(const std::string& address, Lane lane, Call call, Callback<Reply> done) = 0;
 
   // Fails every outstanding call to the address with ENOTCONN, soon but not inside this call. For
   // when a peer is known to be gone, and its timeouts are not worth waiting for.
   virtual void disconnect(const std::string& address) = 0;
+
+  // Whether any connection is encrypted.
+  virtual bool uses_tls() const { return false; }
 };
 
 // The serving side. The callback must be called once, from any thread.

@@ -2,7 +2,6 @@
 
 #include <sys/socket.h>
 
-#include <climits>
 #include <map>
 
 #include "base/fork.h"
@@ -10,6 +9,7 @@
 #include "io/asio.h"
 #include "io/server_session.h"
 #include "io/session_roll.h"
+#include "io/tcp_listen.h"
 
 namespace spate::io {
 namespace {
@@ -21,40 +21,20 @@ constexpr size_t max_greeters = 4096;
 // So that a crowd at the door cannot keep the loop from those who are already in.
 constexpr int max_accepts_per_turn = 32;
 constexpr Duration accept_pause = 20ms;
-// The kernel lowers it to net.core.somaxconn.
-constexpr int listen_backlog = INT_MAX;
+constexpr size_t max_program_name_bytes = 32;
 constexpr Duration refusal_log_interval = 1s;
 constexpr size_t endpoints_per_queue = 64;
 
-Result<tcp::acceptor> bind_acceptor(EventLoop& loop, const Address& address) {
-  std::error_code error;
-  const auto found =
-      tcp::resolver(loop.context()).resolve(address.host, std::to_string(address.port), error);
-  if (error) return fail(EINVAL, "cannot listen on {}: {}", address.text(), error.message());
-  const tcp::endpoint endpoint = *found.begin();
-
-  FileDescriptor listener(open_private_socket(endpoint.protocol().family(), SOCK_NONBLOCK));
-  const int on = 1;
-  if (!listener.valid() ||
-      setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
-      bind(listener.get(), endpoint.data(), endpoint.size()) != 0 ||
-      ::listen(listener.get(), listen_backlog) != 0) {
-    const int code = errno;
-    return fail(code, "cannot listen on {}: {}{}", address.text(), error_text(code),
-                code == EADDRINUSE ? "; stop what holds the port, or choose another" : "");
-  }
-  return tcp::acceptor(loop.context(), endpoint.protocol(), listener.release());
-}
-
 class Acceptor final : public Server {
  public:
-  Acceptor(EventLoop& loop, ClusterKey key, Options options, tcp::acceptor acceptor)
+  Acceptor(EventLoop& loop, ClusterKey key, Options options, ListeningSocket listener)
       : loop_(loop),
         key_(std::move(key)),
         options_(std::move(options)),
-        acceptor_(std::move(acceptor)),
-        address_{options_.listen.host, acceptor_.local_endpoint().port()},
-        is_local_(acceptor_.local_endpoint().address().is_loopback()),
+        acceptor_(loop.context(), listener.is_ipv6 ? tcp::v6() : tcp::v4(),
+                  listener.socket.release()),
+        address_(std::move(listener.address)),
+        is_local_(listener.is_loopback),
         sessions_(options_.max_connections) {}
 
   Result<> offer_rdma(rdma::Fabric& fabric) override {
@@ -65,7 +45,16 @@ class Acceptor final : public Server {
 
   void serve(LoopChooser choose_loop, Handler handler) override {
     choose_loop_ = std::move(choose_loop);
-    handler_ = std::move(handler);
+    handler_ = [this, handler = std::move(handler)](Request request, Callback<Reply> done) {
+      if (const wire::TokenT* token = request.token()) {
+        if (const Result<> valid = options_.check_token(*token); !valid) {
+          return done(fail(valid.error()));
+        }
+      } else if (request.method == wire::Method::meters) {
+        return done(make_reply(read_meters(request.message)));
+      }
+      handler(std::move(request), std::move(done));
+    };
     loop_.post([this] { accept(); });
   }
 
@@ -73,10 +62,25 @@ class Acceptor final : public Server {
   bool is_local() const override { return is_local_; }
   const Traffic& traffic() const override { return data_traffic_; }
   wire::TransportReportT transport() const override {
-    return rdma_ ? rdma_->report() : wire::TransportReportT();
+    wire::TransportReportT report = rdma_ ? rdma_->report() : wire::TransportReportT();
+    report.requires_tls = key_.requires_tls();
+    return report;
   }
+  Meters& meters() override { return meters_; }
 
  private:
+  Result<wire::MetersReplyT> read_meters(const Buffer& message) {
+    return meters_.read(SPATE_TRY(wire::decode<wire::MetersRequestT>(message.span())).with_clients);
+  }
+
+  Result<> admit(Lane lane, const wire::TokenT* token) {
+    if (token != nullptr) {
+      if (!options_.check_token) return fail(EPERM, "it needs the cluster's key, not a token");
+      SPATE_TRY(options_.check_token(*token));
+    }
+    return sessions_.admit(lane);
+  }
+
   void accept() {
     for (int tries = 0; greeters_ < max_greeters && sessions_.make_room(greeters_, loop_.now());
          ++tries) {
@@ -103,39 +107,45 @@ class Acceptor final : public Server {
     ++greeters_;
     const auto done = [this, peer = std::move(peer)](Result<Greeter::Greeted> greeted) {
       --greeters_;
-      if (greeted) return start_session(*std::move(greeted));
+      if (greeted) return start_session(*std::move(greeted), peer.host);
+      if (!is_transient(greeted.error())) meters_.count_refusal();
       if (greeted.error().code != ENOTCONN) log_refusal(peer.text(), greeted.error());
     };
-    std::make_shared<Greeter>(loop_, key_, std::bind_front(&SessionRoll::admit, &sessions_), done)
+    std::make_shared<Greeter>(loop_, key_, std::bind_front(&Acceptor::admit, this), done)
         ->start(std::move(socket), options_.stall_timeout);
   }
 
-  void start_session(Greeter::Greeted greeted) {
-    const Lane lane = greeted.transcript.lane;
-    EventLoop& loop = greeted.for_heartbeats && options_.heartbeat_loop != nullptr
+  void start_session(Greeter::Greeted greeted, const std::string& host) {
+    const Transcript& transcript = greeted.transcript;
+    const wire::HelloT& hello = greeted.hello;
+    EventLoop& loop = hello.heartbeats && options_.heartbeat_loop != nullptr
                           ? *options_.heartbeat_loop
-                          : choose_loop_(lane);
+                          : choose_loop_(hello.lane);
     auto session = std::make_shared<ServerSession>(
-        loop, options_, handler_, budgets_[{&loop, lane}],
-        lane >= Lane::read ? data_traffic_ : other_traffic_, [this] { sessions_.note_ended(); });
+        loop, options_, handler_, budgets_[{&loop, hello.lane}],
+        hello.lane >= Lane::read ? data_traffic_ : other_traffic_,
+        meters_.meter_for(loop, {host, hello.pid, hello.program.substr(0, max_program_name_bytes),
+                                 greeted.token ? greeted.token->name : ""}),
+        greeted.token, [this] { sessions_.note_ended(); });
     sessions_.add(session, greeted);
     wire::ProofT proof;
-    proof.mac = key_.sign(greeted.transcript.signed_by("server"));
-    if (rdma_ && greeted.asks_for_rdma) {
-      proof.rdma =
-          std::make_unique<wire::RdmaOfferT>(make_offer(greeted.transcript, session, loop));
+    proof.mac = greeted.key.sign(transcript.signed_by("server"));
+    if (rdma_ && hello.rdma && !transcript.has_tls) {
+      proof.rdma = std::make_unique<wire::RdmaOfferT>(make_offer(greeted, session, loop));
     }
     loop.post([session = std::move(session), socket = std::move(greeted.socket),
-               frame = *reply_frame(0, {.message = wire::encode(proof)})]() mutable {
-      session->start(std::move(socket), std::move(frame));
+               frame = *reply_frame(0, {.message = wire::encode(proof)}),
+               secret = transcript.has_tls ? greeted.key.sign(transcript.signed_by("secret"))
+                                           : ""]() mutable {
+      session->start(std::move(socket), std::move(frame), std::move(secret));
     });
   }
 
-  wire::RdmaOfferT make_offer(const Transcript& transcript, std::weak_ptr<ServerSession> session,
+  wire::RdmaOfferT make_offer(const Greeter::Greeted& greeted, std::weak_ptr<ServerSession> session,
                               EventLoop& loop) {
     rdma::Queues& queues = queues_.try_emplace(&loop, loop, endpoints_per_queue).first->second;
     wire::RdmaOfferT offer = rdma_->offer(
-        key_, transcript, options_.stall_timeout,
+        greeted.key, greeted.transcript, options_.stall_timeout,
         [session = std::move(session), &queues](rdma::Knock knock, rdma::Ticket ticket) {
           if (const auto alive = session.lock())
             alive->let_in(std::move(knock), std::move(ticket), queues);
@@ -161,6 +171,7 @@ class Acceptor final : public Server {
   size_t greeters_ = 0;
   TimePoint last_refusal_log_;
   std::map<std::pair<EventLoop*, Lane>, LaneBudget> budgets_;
+  Meters meters_;
   Traffic data_traffic_;
   Traffic other_traffic_;  // Not reported.
   std::unique_ptr<rdma::Listener> rdma_;
@@ -171,8 +182,8 @@ class Acceptor final : public Server {
 }  // namespace
 
 Result<std::unique_ptr<Server>> Server::listen(EventLoop& loop, ClusterKey key, Options options) {
-  tcp::acceptor acceptor = SPATE_TRY(bind_acceptor(loop, options.listen));
-  return std::make_unique<Acceptor>(loop, std::move(key), std::move(options), std::move(acceptor));
+  ListeningSocket listener = SPATE_TRY(tcp_listen(options.listen));
+  return std::make_unique<Acceptor>(loop, std::move(key), std::move(options), std::move(listener));
 }
 
 }  // namespace spate::io

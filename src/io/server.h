@@ -9,6 +9,7 @@
 #include "io/address.h"
 #include "io/cluster_key.h"
 #include "io/event_loop.h"
+#include "io/meters.h"
 #include "io/rpc.h"
 #include "io/traffic.h"
 #include "wire/cluster_generated.h"
@@ -35,6 +36,9 @@ class Server {
     EventLoop* heartbeat_loop = nullptr;
     // Each takes 176 KiB of locked memory. Past this many, callers are left with TCP.
     size_t max_rdma_connections = 16384;
+    // Whether a token is in force. Without this none is accepted. With it, the handler must keep
+    // each to its rights.
+    std::function<Result<>(const wire::TokenT&)> check_token;
   };
 
   // Chooses the loop that serves a new connection. Called on the loop that accepts.
@@ -49,7 +53,8 @@ class Server {
   // Offers RDMA too, to the callers that ask for it. Call it before serve(), and not on the loop.
   virtual Result<> offer_rdma(rdma::Fabric& fabric) = 0;
 
-  // Starts accepting. `handler` runs on the loop of the request's connection.
+  // Starts accepting. `handler` runs on the loop of the request's connection. The server answers
+  // for its meters itself, and turns away the requests of a token that is no longer in force.
   virtual void serve(LoopChooser choose_loop, Handler handler) = 0;
 
   // The address as bound, with its real port.
@@ -57,9 +62,10 @@ class Server {
   // Whether that is on loopback.
   virtual bool is_local() const = 0;
 
-  // These two are thread-safe, once it serves.
+  // These are thread-safe, once it serves.
   virtual const Traffic& traffic() const = 0;
   virtual wire::TransportReportT transport() const = 0;
+  virtual Meters& meters() = 0;
 };
 
 }  // namespace spate::io

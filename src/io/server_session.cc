@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/page_pool.h"
+#include "io/tls_link.h"
 
 namespace spate::io {
 namespace {
@@ -18,24 +19,31 @@ bool fits(size_t used_bytes, size_t cost_bytes, size_t limit_bytes) {
 
 ServerSession::ServerSession(EventLoop& loop, const Server::Options& options,
                              const Handler& handler, LaneBudget& budget, Traffic& traffic,
-                             Task on_ended)
+                             Meter meter, std::shared_ptr<const wire::TokenT> token, Task on_ended)
     : FrameStream(loop, options.stall_timeout),
       options_(options),
       handler_(handler),
       budget_(budget),
       traffic_(traffic),
-      on_ended_(std::move(on_ended)) {}
+      meter_(std::move(meter)),
+      on_ended_(std::move(on_ended)),
+      peer_{.token = std::move(token)} {}
 
 std::shared_ptr<ServerSession> ServerSession::self() {
   return std::static_pointer_cast<ServerSession>(shared_from_this());
 }
 
-void ServerSession::start(FileDescriptor socket, Frame proof) {
+void ServerSession::start(FileDescriptor socket, Frame proof, std::string tls_secret) {
   attach(std::move(socket));
   ++traffic_.tcp_connections;
   idle_since_ = loop().now();
-  send(std::move(proof));
-  receive_header(max_message_bytes);
+  if (tls_secret.empty()) {
+    send(std::move(proof));
+    return receive_header(max_message_bytes);
+  }
+  send(std::move(proof), [this, secret = std::move(tls_secret)] {
+    start_tls(TlsSide::server, secret, [this] { receive_header(max_message_bytes); });
+  });
 }
 
 void ServerSession::close_if_still_idle() {
@@ -69,6 +77,7 @@ void ServerSession::on_header() {
   next_cost_bytes_ = request_overhead_bytes + offered_.cost_bytes + header().message_bytes +
                      header().reply_room_bytes +
                      (payload_bytes == 0 ? 0 : PagePool::footprint(payload_bytes));
+  next_began_at_ = loop().now();
   ++unanswered_;
   idle_since_ = TimePoint::max();
   ask_for_memory();
@@ -130,7 +139,8 @@ void ServerSession::on_bulk(std::vector<Buffer> filled) {
                    .payload = std::move(filled.front()),
                    .reply_room_bytes = header().reply_room_bytes,
                    .peer = {self(), &peer_}},
-                  {header().call_id, next_cost_bytes_, std::exchange(offered_, {}).offer}};
+                  {header().call_id, next_cost_bytes_, std::exchange(offered_, {}).offer,
+                   header().method, header().payload_bytes, next_began_at_}};
   is_rdma_ ? queue_arrival(std::move(arrival)) : serve(std::move(arrival));
   receive_header(max_message_bytes);
 }
@@ -146,6 +156,11 @@ void ServerSession::serve(Arrival arrival) {
 }
 
 void ServerSession::answer(const Duty& duty, Result<Reply> reply) {
+  meter_.add({.method = duty.method,
+              .latency = loop().now() - duty.began_at,
+              .received_bytes = duty.payload_bytes,
+              .sent_bytes = reply ? total_size(reply->segments) : 0,
+              .error_code = reply ? 0 : reply.error().code});
   if (!is_open()) return release(duty.cost_bytes);
   Result<Frame> frame = reply ? reply_frame(duty.call_id, *reply) : fail(reply.error());
   if (!frame) {

@@ -26,8 +26,10 @@ class ServerSession final : public FrameStream {
  public:
   // The references must stay valid while the loop runs.
   ServerSession(EventLoop& loop, const Server::Options& options, const Handler& handler,
-                LaneBudget& budget, Traffic& traffic, Task on_ended);
-  void start(FileDescriptor socket, Frame proof);
+                LaneBudget& budget, Traffic& traffic, Meter meter,
+                std::shared_ptr<const wire::TokenT> token, Task on_ended);
+  // Goes on by TLS after the proof, if there is a secret for that.
+  void start(FileDescriptor socket, Frame proof, std::string tls_secret);
 
   // These three are thread-safe. A session that is busy or closed is idle since TimePoint::max().
   TimePoint idle_since() const { return idle_since_; }
@@ -41,6 +43,9 @@ class ServerSession final : public FrameStream {
     uint64_t call_id = 0;
     size_t cost_bytes = 0;
     std::shared_ptr<const wire::MemoryOfferT> offer;
+    wire::Method method{};
+    uint32_t payload_bytes = 0;
+    TimePoint began_at;
   };
   struct Arrival {
     Request request;
@@ -77,12 +82,15 @@ class ServerSession final : public FrameStream {
   const Handler& handler_;
   LaneBudget& budget_;
   Traffic& traffic_;
+  const Meter meter_;
   Task on_ended_;
   Peer peer_;
   size_t unanswered_ = 0;
   std::atomic<TimePoint> idle_since_ = TimePoint::max();
   Buffer message_;
-  size_t next_cost_bytes_ = 0;  // Of the request whose header has come.
+  // Of the request whose header has come.
+  size_t next_cost_bytes_ = 0;
+  TimePoint next_began_at_;
   bool over_own_share_ = false;
   bool was_kept_waiting_ = false;
   // What this session holds of the budget, and the part of that which ends with the connection:

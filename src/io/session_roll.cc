@@ -67,7 +67,7 @@ void SessionRoll::add(const std::shared_ptr<ServerSession>& session,
     entries_.reserve(2 * entries_.size());
   }
   const Worth by_lane = is_vital(greeted.transcript.lane) ? Worth::vital : Worth::ordinary;
-  entries_.push_back({session, greeted.for_heartbeats ? Worth::heartbeats : by_lane});
+  entries_.push_back({session, greeted.hello.heartbeats ? Worth::heartbeats : by_lane});
   ++open_;
 }
 

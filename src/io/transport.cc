@@ -33,9 +33,10 @@ Result<> settle_word(const std::string& said, const char* variable, Store store)
 Result<TransportOptions> TransportWords::resolve() const {
   TransportOptions options;
   SPATE_TRY(settle_word(mode, "SPATE_TRANSPORT", [&](std::string_view text) -> Result<> {
-    const auto* found = std::ranges::find(mode_names, text);
+    options.requires_tls = text == "tls";
+    const auto* found = std::ranges::find(mode_names, options.requires_tls ? "tcp" : text);
     if (found == mode_names.end()) {
-      return fail(EINVAL, "the transport is auto, tcp or rdma, not '{}'", printable(text));
+      return fail(EINVAL, "the transport is auto, tcp, tls or rdma, not '{}'", printable(text));
     }
     options.mode = static_cast<TransportMode>(found - mode_names.begin());
     return {};
@@ -55,7 +56,7 @@ Result<TransportOptions> TransportWords::resolve() const {
 }
 
 TransportWords to_words(const TransportOptions& options) {
-  return {std::string(mode_names.at(raw(options.mode))),
+  return {std::string(options.requires_tls ? "tls" : mode_names.at(raw(options.mode))),
           fmt::to_string(fmt::join(options.devices, ",")), options.provider};
 }
 

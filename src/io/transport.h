@@ -19,13 +19,15 @@ struct TransportOptions {
   std::string provider = "verbs";
   // With `rdma`: wait as long for it, but then use TCP rather than fail.
   bool may_fall_back = false;
+  // Every connection is encrypted, and the mode is `tcp`.
+  bool requires_tls = false;
 
   bool has_real_devices() const { return provider != "tcp"; }
 };
 
 // The same as people write it. What is empty is not said.
 struct TransportWords {
-  std::string mode;     // "auto", "tcp" or "rdma".
+  std::string mode;     // "auto", "tcp", "tls" or "rdma".
   std::string devices;  // With commas between them.
   std::string provider;
 

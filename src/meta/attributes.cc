@@ -29,8 +29,12 @@ Result<> check_attribute_namespace(std::string_view name) {
   return fail(EOPNOTSUPP, "an attribute's name must begin with user., trusted. or security.");
 }
 
+bool shows_attributes(const Inodes& inodes, const Inode& inode) {
+  return inode.attribute_list_bytes != 0 && !inodes.is_above_scope(inode.id);
+}
+
 Result<AttributeValue> read_attribute(Inodes& inodes, const Inode& inode, std::string_view name) {
-  if (inode.attribute_list_bytes == 0) return std::nullopt;
+  if (!shows_attributes(inodes, inode)) return std::nullopt;
   auto record = SPATE_TRY(read_record<wire::AttributeRecordT>(
       inodes.transaction(), keys::attribute(inode.id, name), "an extended attribute"));
   if (!record) return std::nullopt;
@@ -58,7 +62,7 @@ Result<> add_attribute(Inodes& inodes, Inode& inode, std::string_view name, std:
 
 Result<std::string> list_attributes(Inodes& inodes, const Caller& caller, const Inode& inode) {
   std::string names;
-  if (inode.attribute_list_bytes == 0) return names;
+  if (!shows_attributes(inodes, inode)) return names;
   const auto records = SPATE_TRY(inodes.transaction().get_range(
       keys::attributes(inode.id), inode.attribute_list_bytes, kv::Read::snapshot));
   for (const kv::KeyValue& record : records) {

@@ -9,7 +9,7 @@
 #include "meta/locks.h"
 #include "meta/lookups.h"
 #include "meta/naming.h"
-#include "meta/procedures.h"
+#include "meta/scope.h"
 #include "meta/seals.h"
 #include "meta/subject.h"
 
@@ -41,6 +41,9 @@ size_t spare_ids_for(const auto&) { return 0; }
 bool applies_once(const wire::OpenRequestT& request) { return request.create || request.truncate; }
 bool applies_once(const wire::SealRequestT& request) {
   return request.action != wire::SealAction::show;
+}
+bool applies_once(const wire::TokenRequestT& request) {
+  return request.action != wire::TokenAction::list;
 }
 bool applies_once(const auto&) { return true; }
 
@@ -145,7 +148,7 @@ Result<wire::ReplyTo<Request>> FileSystem::run_transaction(const Request& reques
     Context context{Inodes(transaction, clock_.wall_time()), routing_, fresh_id, grant_expires_s,
                     unfinished_cut};
     context.spare_ids = spare_ids;
-    return run(context, request);
+    return run_in_scope(context, request);
   };
 
   if constexpr (requires { request.id; }) {
@@ -174,7 +177,7 @@ Result<wire::InodeReplyT> FileSystem::run_transaction(const wire::PublishRequest
     unfinished_cut.reset();
     Context context{Inodes(transaction, clock_.wall_time()), routing_, InodeId::none,
                     /*grant_expires_s=*/0, unfinished_cut};
-    reply = run(context, request);
+    reply = run_in_scope(context, request);
     if (!reply && reply.error().code == EAGAIN) return fail(reply.error());
     return {};
   }));
@@ -231,6 +234,12 @@ Result<wire::LeaseReplyT> FileSystem::serve(const wire::LeaseRequestT& request) 
 }
 
 Result<wire::LockReplyT> FileSystem::serve(const wire::LockRequestT& request) {
+  if (holds_token(request.caller.get()) && !request.ranges.empty()) {
+    SPATE_TRY(kv::run_transaction(store_, [&](kv::Transaction& transaction) {
+      Inodes inodes(transaction, clock_.wall_time());
+      return check_open(inodes, *request.caller, request.inode, wire::Right::reach);
+    }));
+  }
   return serve_lock(store_, request);
 }
 
@@ -243,7 +252,7 @@ Result<Buffer> FileSystem::attempt(kv::Transaction& transaction, const Request& 
     std::optional<InodeId> unfinished_cut;
     Context context{Inodes(transaction, clock_.wall_time()), routing_, fresh_id, grant_expires_s,
                     unfinished_cut};
-    Result<wire::ReplyTo<Request>> reply = run(context, request);
+    Result<wire::ReplyTo<Request>> reply = run_in_scope(context, request);
     if (!reply) return fail_request(request, std::move(reply).error());
     if (const Inode* file = truncated(request, *reply); file && file->cutting)
       return not_promptly();
@@ -327,6 +336,7 @@ template Result<wire::BucketReplyT> FileSystem::serve(const wire::BucketRequestT
 template Result<wire::ImportReplyT> FileSystem::serve(const wire::ImportRequestT&);
 template Result<wire::ObjectReplyT> FileSystem::serve(const wire::ObjectRequestT&);
 template Result<wire::PeersReplyT> FileSystem::serve(const wire::PeersRequestT&);
+template Result<wire::TokenReplyT> FileSystem::serve(const wire::TokenRequestT&);
 template Result<wire::FindSealReplyT> FileSystem::serve(const wire::FindSealRequestT&);
 
 }  // namespace spate::meta

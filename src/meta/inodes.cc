@@ -20,6 +20,16 @@ Result<> check_mutable(const Inode& inode) {
   return fail(EPERM, "the {} is sealed", is_directory(inode) ? "directory" : "file");
 }
 
+InodeId Inodes::way_down(InodeId directory) const {
+  const auto found = std::ranges::find(way_, directory);
+  return found == way_.end() || found == way_.begin() ? InodeId::none : *(found - 1);
+}
+
+Result<> Inodes::check_changeable(const Inode& inode) const {
+  if (is_above_scope(inode.id)) return refuse_outside_scope();
+  return check_mutable(inode);
+}
+
 // The reads conflict with the end of a seal, so whoever sees a tag may rely on it until the commit.
 Result<> Inodes::drop_dead_seals(Inode& inode) {
   for (const uint64_t seal : inode.seals) {
@@ -43,7 +53,7 @@ Result<std::optional<Inode>> Inodes::find(InodeId id) {
 
 Result<Inode> Inodes::load(InodeId id) {
   std::optional<Inode> inode = SPATE_TRY(find(id));
-  if (!inode) return fail(ESTALE, "inode {} no longer exists", raw(id));
+  if (!inode) return refuse_missing(id);
   return *std::move(inode);
 }
 
@@ -64,7 +74,7 @@ Result<Inode> Inodes::with_attributes(Inode inode) {
 }
 
 Result<> Inodes::save(const Inode& inode) {
-  SPATE_TRY(check_mutable(inode));
+  SPATE_TRY(check_changeable(inode));
   save_bookkeeping(inode);
   return {};
 }
@@ -152,7 +162,7 @@ void Inodes::note_change(InodeId directory, const Inode& child, int64_t entries_
 }
 
 Result<> Inodes::add_entry(const Inode& directory, std::string_view name, const Inode& child) {
-  SPATE_TRY(check_mutable(directory));
+  SPATE_TRY(check_changeable(directory));
   SPATE_TRY(check_mutable(child));
   transaction_.set(keys::entry(directory.id, name),
                    wire::encode_record(wire::DirectoryEntryT{.inode = child.id}));
@@ -161,7 +171,7 @@ Result<> Inodes::add_entry(const Inode& directory, std::string_view name, const 
 }
 
 Result<> Inodes::remove_entry(const Inode& directory, std::string_view name, const Inode& child) {
-  SPATE_TRY(check_mutable(directory));
+  SPATE_TRY(check_changeable(directory));
   SPATE_TRY(check_mutable(child));
   SPATE_TRY(break_routes(child));
   transaction_.clear(keys::entry(directory.id, name));

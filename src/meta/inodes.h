@@ -31,6 +31,14 @@ Epoch next_epoch(Epoch epoch, int64_t now_ns);
   return fail({code, error_text(code)});
 }
 
+[[nodiscard]] inline std::unexpected<Error> refuse_missing(InodeId id) {
+  return fail(ESTALE, "inode {} no longer exists", raw(id));
+}
+
+[[nodiscard]] inline std::unexpected<Error> refuse_outside_scope() {
+  return fail(EACCES, "it lies outside the directory that the token covers");
+}
+
 // EPERM if it is sealed.
 Result<> check_mutable(const Inode& inode);
 
@@ -47,7 +55,8 @@ struct Entry {
 // with_attributes().
 //
 // This is where seals are enforced. An inode is read with the tags of living seals only, and no
-// call but save_bookkeeping() changes one that has any, or its entries or names.
+// call but save_bookkeeping() changes one that has any, or its entries or names. The same
+// goes for the directories above the scope of a token.
 class Inodes {
  public:
   Inodes(kv::Transaction& transaction, WallTime now)
@@ -55,6 +64,12 @@ class Inodes {
 
   kv::Transaction& transaction() const { return transaction_; }
   int64_t now_ns() const { return now_ns_; }
+
+  // `way` leads from the top of a token's scope up to the root. It is empty for no bounds.
+  void confine(std::vector<InodeId> way) { way_ = std::move(way); }
+  // For a directory above the scope, the only child that may be seen. Otherwise none.
+  InodeId way_down(InodeId directory) const;
+  bool is_above_scope(InodeId id) const { return way_down(id) != InodeId::none; }
 
   Result<std::optional<Inode>> find(InodeId id);
   // ESTALE if it is gone.
@@ -99,6 +114,7 @@ class Inodes {
   void end_cut(Inode& file);
 
  private:
+  Result<> check_changeable(const Inode& inode) const;
   Result<Inode> load_entry(std::string_view stored);
   Result<> drop_dead_seals(Inode& inode);
   void note_change(InodeId directory, const Inode& child, int64_t entries_added);
@@ -106,6 +122,7 @@ class Inodes {
   kv::Transaction& transaction_;
   const int64_t now_ns_;
   std::map<uint64_t, bool> is_seal_alive_;
+  std::vector<InodeId> way_;
 };
 
 }  // namespace spate::meta

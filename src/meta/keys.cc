@@ -112,6 +112,11 @@ std::string peer(std::string_view group, ClientId client) {
 kv::KeyRange peers() { return under("mP"); }
 kv::KeyRange peers(std::string_view group) { return under(std::string("mP").append(group) + '\0'); }
 
+std::string token(TokenId id) { return make("mT", raw(id)); }
+kv::KeyRange tokens() { return under("mT"); }
+std::string token_count() { return "mC"; }
+std::string token_generation() { return "mG"; }
+
 std::string lease(ClientId client) { return make("ml", raw(client)); }
 kv::KeyRange leases() { return under("ml"); }
 std::string open_files(ClientId client, uint64_t part) { return make("mh", raw(client), part); }
@@ -155,6 +160,7 @@ ClientId client_in(std::string_view key) { return ClientId{number_at(key, tag_by
 InodeId inode_in(std::string_view key) {
   return InodeId{number_at(key, key.size() - number_bytes)};
 }
+TokenId token_in(std::string_view key) { return TokenId{number_at(key, tag_bytes)}; }
 ChainId chain_in(std::string_view key) { return static_cast<ChainId>(number_at(key, tag_bytes)); }
 InodeId top_in(std::string_view key) { return InodeId{number_at(key, tag_bytes)}; }
 uint64_t depth_in(std::string_view level_key) {

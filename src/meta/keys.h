@@ -88,6 +88,11 @@ std::string peer(std::string_view group, ClientId client);
 kv::KeyRange peers();
 kv::KeyRange peers(std::string_view group);
 
+std::string token(TokenId id);
+kv::KeyRange tokens();
+std::string token_count();
+std::string token_generation();
+
 std::string lease(ClientId client);
 kv::KeyRange leases();
 std::string open_files(ClientId client, uint64_t part);
@@ -123,9 +128,11 @@ kv::KeyRange revocations();
 std::string release(InodeId file);
 kv::KeyRange releases();
 
-// The client of a lease's key, the inode of any queue's key, and the chain of a removal's key.
+// The client of a lease's key, the inode of any queue's key, the id of a token's key, and the chain
+// of a removal's key.
 ClientId client_in(std::string_view key);
 InodeId inode_in(std::string_view key);
+TokenId token_in(std::string_view key);
 ChainId chain_in(std::string_view key);
 // The top directory in the key of a tree, its counters, a walk or a removal's level.
 InodeId top_in(std::string_view key);

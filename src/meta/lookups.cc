@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "io/rpc.h"
-#include "meta/procedures.h"
+#include "meta/scope.h"
 #include "meta/scout.h"
 #include "meta/subject.h"
 
@@ -53,7 +53,7 @@ Result<wire::LookupOutcomeT> answer_lookup(Context& context, const Request& requ
                                            bool is_remote) {
   wire::LookupOutcomeT outcome;
   if (is_remote) prefetch_path(context.inodes.transaction(), request.at, request.path);
-  if (auto reply = run(context, request)) {
+  if (auto reply = run_in_scope(context, request)) {
     outcome.inode = std::move(reply->inode);
     if constexpr (requires { reply->grant; }) outcome.grant = std::move(reply->grant);
   } else {

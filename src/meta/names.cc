@@ -67,16 +67,26 @@ Result<wire::ListReplyT> run(Context& context, const wire::ListRequestT& request
       request.limit == 0 ? max_list_entries : std::min<size_t>(request.limit, max_list_entries);
   wire::ListReplyT reply;
   reply.parent = directory.parent == InodeId::none ? directory.id : directory.parent;
+  const auto add = [&](std::string name, Inode inode) -> Result<> {
+    inode = SPATE_TRY(context.inodes.with_attributes(std::move(inode)));
+    wire::ListEntryT& listed = *reply.entries.emplace_back(std::make_unique<wire::ListEntryT>());
+    listed.name = std::move(name);
+    listed.inode = std::make_unique<Inode>(std::move(inode));
+    return {};
+  };
+  if (const InodeId way_down = context.inodes.way_down(directory.id); way_down != InodeId::none) {
+    const Inode only_child = SPATE_TRY(context.inodes.load(way_down));
+    if (only_child.name > request.after) SPATE_TRY(add(only_child.name, only_child));
+    return reply;
+  }
   std::vector<Entry> page =
       SPATE_TRY(context.inodes.entries(directory.id, request.after, limit + 1));
   reply.more = page.size() > limit;
   if (reply.more) page.pop_back();
   reply.entries.reserve(page.size());
   for (Entry& entry : page) {
-    Inode inode = SPATE_TRY(context.inodes.with_attributes(SPATE_TRY(context.inodes.load(entry))));
-    wire::ListEntryT& listed = *reply.entries.emplace_back(std::make_unique<wire::ListEntryT>());
-    listed.name = std::move(entry.name);
-    listed.inode = std::make_unique<Inode>(std::move(inode));
+    Inode inode = SPATE_TRY(context.inodes.load(entry));
+    SPATE_TRY(add(std::move(entry.name), std::move(inode)));
   }
   return reply;
 }

@@ -23,7 +23,11 @@ Result<std::optional<Inode>> step(Inodes& inodes, const Caller& caller, const In
   if (name.size() > wire::max_name_bytes) return refuse(ENAMETOOLONG);
   if (name == ".") return directory;
   if (name == "..") return SPATE_TRY(inodes.load(directory.parent));
-  return inodes.look_up(directory.id, name);
+  const InodeId way_down = inodes.way_down(directory.id);
+  if (way_down == InodeId::none) return inodes.look_up(directory.id, name);
+  Inode only_child = SPATE_TRY(inodes.load(way_down));
+  if (only_child.name != name) return refuse_outside_scope();
+  return only_child;
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ Result<> check_removal(const Caller& caller, const Inode& directory, const Inode
 
 Result<> check_link(const Caller& caller, const Inode& inode) {
   if (acts_as_owner(caller, inode)) return {};
-  if (!is_file(inode) || (inode.mode & S_ISUID) != 0 || runs_as_group(inode) ||
+  if (!is_file(inode) || gives_privileges(inode) ||
       !check_access(caller, inode, may_read | may_write)) {
     return refuse(EPERM);
   }
@@ -140,6 +140,10 @@ void change_ownership(Inode& inode, const wire::ChangeRequestT& request) {
     inode.mode = *request.mode & ALLPERMS;
     if (!may_use_group(*request.caller, inode.gid)) inode.mode &= ~S_ISGID;
   }
+}
+
+bool gives_privileges(const Inode& file) {
+  return (file.mode & S_ISUID) != 0 || runs_as_group(file);
 }
 
 void drop_privileges_on_write(Inode& file, const Caller& caller) {

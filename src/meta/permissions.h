@@ -44,6 +44,9 @@ void set_ownership(Inode& inode, const Caller& caller, const Inode& directory, u
 // Applies the request's owner, group and mode, dropping the set-id bits where Linux does.
 void change_ownership(Inode& inode, const wire::ChangeRequestT& request);
 
+// Whether the file runs as its owner or its group.
+bool gives_privileges(const Inode& file);
+
 // A file that an ordinary user alters no longer runs as its owner or its group.
 void drop_privileges_on_write(Inode& file, const Caller& caller);
 

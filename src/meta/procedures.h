@@ -10,6 +10,7 @@
 #include "wire/bucket.h"
 #include "wire/peers.h"
 #include "wire/seal.h"
+#include "wire/token.h"
 
 namespace spate::meta {
 
@@ -65,6 +66,9 @@ Result<wire::BucketReplyT> run(Context& context, const wire::BucketRequestT& req
 Result<wire::ImportReplyT> run(Context& context, const wire::ImportRequestT& request);
 Result<wire::ObjectReplyT> run(Context& context, const wire::ObjectRequestT& request);
 Result<wire::PeersReplyT> run(Context& context, const wire::PeersRequestT& request);
+
+// In tokens.cc.
+Result<wire::TokenReplyT> run(Context& context, const wire::TokenRequestT& request);
 
 // Has the request run again once the file's cut is finished.
 Result<> check_not_cutting(Context& context, const Inode& file);

@@ -21,6 +21,8 @@ std::string subject_of(const Request& request) {
            subject_at(request.new_at, request.new_path);
   } else if constexpr (requires { request.path; }) {
     return subject_at(request.at, request.path);
+  } else if constexpr (requires { request.token; }) {
+    return request.directory.empty() ? "tokens" : subject_at(InodeId::root, request.directory);
   } else if constexpr (requires { request.inode; }) {
     return subject_at(request.inode);
   } else if constexpr (requires { request.directory; }) {

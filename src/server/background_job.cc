@@ -21,17 +21,26 @@ BackgroundJob::~BackgroundJob() {
   thread_.join();
 }
 
+void BackgroundJob::hurry() {
+  const std::lock_guard lock(mutex_);
+  is_hurried_ = true;
+  woken_.notify_one();
+}
+
 void BackgroundJob::stop() {
   const std::lock_guard lock(mutex_);
   stopping_ = true;
-  stopped_.notify_one();
+  woken_.notify_one();
 }
 
 void BackgroundJob::run() {
   TimePoint next_warning_at;
   Duration pause = interval_;
   std::unique_lock lock(mutex_);
-  while (!stopped_.wait_for(lock, pause, [this] { return stopping_; })) {
+  while (true) {
+    woken_.wait_for(lock, pause, [this] { return stopping_ || is_hurried_; });
+    if (stopping_) return;
+    is_hurried_ = false;
     lock.unlock();
     const Result<bool> has_more = step_();
     lock.lock();

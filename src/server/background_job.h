@@ -21,6 +21,8 @@ class BackgroundJob {
   // Waits for the step under way.
   ~BackgroundJob();
 
+  // Starts the next step as soon as none is under way.
+  void hurry();
   // Starts no further step, and reports no further failure. Does not wait.
   void stop();
 
@@ -31,8 +33,9 @@ class BackgroundJob {
   const Duration interval_;
   const Step step_;
   std::mutex mutex_;
-  std::condition_variable stopped_;
+  std::condition_variable woken_;
   bool stopping_ = false;
+  bool is_hurried_ = false;
   std::thread thread_;
 };
 

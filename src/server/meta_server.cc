@@ -13,12 +13,17 @@
 #include "kv/engines/store_url.h"
 #include "kv/restore.h"
 #include "meta/file_system.h"
+#include "meta/tokens.h"
 #include "server/copy_service.h"
 #include "server/manager_host.h"
+#include "server/meta_gate.h"
 #include "server/meta_service.h"
+#include "server/token_roll.h"
 
 namespace spate::server {
 namespace {
+
+constexpr Duration roll_reading_interval = 1s;
 
 // A key is made before anything is stored, so a store in use has had one. A fresh key in its place
 // would lock out every node and client.
@@ -61,11 +66,14 @@ struct MetaServer::Parts {
   io::EventLoop manager_loop{"spate-manager"};
   size_t connections = 0;
   io::Address address;
+  TokenRoll roll{control_loop};
+  std::unique_ptr<MetaGate> gate;
   std::unique_ptr<io::Server> listener;
   std::unique_ptr<kv::Engine> store;
   std::unique_ptr<ManagerHost> manager;
   std::unique_ptr<CopyService> copies;
   std::unique_ptr<MetaService> service;
+  std::unique_ptr<BackgroundJob> roll_job;
 
   ~Parts() {
     control_loop.stop();
@@ -78,8 +86,18 @@ struct MetaServer::Parts {
     return request_loops[connections++ % request_loops.size()];
   }
 
-  void handle(io::Request request, Callback<io::Reply> done) const {
-    if (request.method == wire::Method::status) {
+  Result<bool> renew_roll() {
+    const TimePoint began = control_loop.now();
+    wire::RollReplyT stored = SPATE_TRY(meta::read_roll(*store, roll.generation()));
+    stored.valid_ms = wire::roll_lifetime / 1ms;
+    roll.renew(std::move(stored), began);
+    return false;
+  }
+
+  void handle(io::Request request, Callback<io::Reply> done) {
+    if (request.method == wire::Method::roll) {
+      done(roll.answer(request, [this] { roll_job->hurry(); }));
+    } else if (request.method == wire::Method::status) {
       service->refresh_counters(
           [this, request = std::move(request), done = std::move(done)]() mutable {
             manager->handle(std::move(request), std::move(done));
@@ -103,9 +121,14 @@ Result<std::unique_ptr<MetaServer>> MetaServer::start(const MetaOptions& options
   SPATE_TRY(kv::check_not_restoring(*parts.store));
   SPATE_TRY(meta::check_format(*parts.store));
   const io::ClusterKey key =
-      SPATE_TRY(load_key(options.key_file, SPATE_TRY(kv::is_empty(*parts.store))));
-  parts.listener = SPATE_TRY(io::Server::listen(
-      parts.control_loop, key, {.listen = options.listen, .heartbeat_loop = &parts.manager_loop}));
+      SPATE_TRY(load_key(options.key_file, SPATE_TRY(kv::is_empty(*parts.store))))
+          .with_tls(options.requires_tls);
+  SPATE_TRY(key.check_is_own("a meta server"));
+  parts.listener = SPATE_TRY(
+      io::Server::listen(parts.control_loop, key,
+                         {.listen = options.listen,
+                          .heartbeat_loop = &parts.manager_loop,
+                          .check_token = std::bind_front(&TokenRoll::check, &parts.roll)}));
   parts.address = advertised(parts.listener->address(), options.advertise_host);
 
   const cluster::Manager::Options manager_options{
@@ -115,7 +138,9 @@ Result<std::unique_ptr<MetaServer>> MetaServer::start(const MetaOptions& options
                      .address = parts.address.text(),
                      .pid = static_cast<uint32_t>(getpid()),
                      .replace_after = options.replace_after},
-      .counters = [&parts] { return parts.service->counters(); }};
+      .counters = [&parts] { return parts.service->counters(); },
+      .dashboard_url = options.dashboard_url,
+      .requires_tls = options.requires_tls};
   parts.manager =
       std::make_unique<ManagerHost>(parts.manager_loop, *parts.store, key, manager_options);
   parts.copies = std::make_unique<CopyService>(*parts.store);
@@ -123,13 +148,19 @@ Result<std::unique_ptr<MetaServer>> MetaServer::start(const MetaOptions& options
       MetaService::start(*parts.store, key, std::bind_front(&ManagerHost::routing, &*parts.manager),
                          std::bind_front(&ManagerHost::is_manager, &*parts.manager)));
   SPATE_TRY(parts.manager->join());
+  parts.roll_job = std::make_unique<BackgroundJob>("reading the tokens", roll_reading_interval,
+                                                   std::bind_front(&Parts::renew_roll, &parts));
+  parts.roll_job->hurry();
+  parts.gate =
+      std::make_unique<MetaGate>(key, std::bind_front(&ManagerHost::routing, &*parts.manager),
+                                 std::bind_front(&Parts::handle, &parts));
 
   while (parts.request_loops.size() < request_loop_count()) {
     parts.request_loops.emplace_back("spate-meta-io");
   }
   parts.listener->serve(
       [&parts](io::Lane lane) -> io::EventLoop& { return parts.choose_loop(lane); },
-      std::bind_front(&Parts::handle, &parts));
+      std::bind_front(&MetaGate::handle, &*parts.gate));
   return std::make_unique<MetaServer>(std::move(owner));
 }
 
@@ -137,5 +168,15 @@ MetaServer::MetaServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) 
 MetaServer::~MetaServer() = default;
 
 const io::Address& MetaServer::address() const { return parts_->address; }
+
+io::Address MetaServer::own_address() const {
+  io::Address bound = parts_->listener->address();
+  if (bound.is_wildcard()) bound.host = bound.host.contains(':') ? "::1" : "127.0.0.1";
+  return bound;
+}
+
+const io::ClusterKey& MetaServer::key() const { return parts_->gate->key(); }
+wire::MetersReplyT MetaServer::meters() const { return parts_->listener->meters().read(false); }
+std::vector<wire::CounterT> MetaServer::counters() const { return parts_->service->counters(); }
 
 }  // namespace spate::server

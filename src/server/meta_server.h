@@ -8,6 +8,8 @@
 #include "base/units.h"
 #include "cluster/membership.h"
 #include "io/address.h"
+#include "io/cluster_key.h"
+#include "wire/meters.h"
 
 namespace spate::server {
 
@@ -29,6 +31,9 @@ struct MetaOptions {
   Duration replace_after = cluster::default_replace_after;
   // The first chains wait for this many storage nodes. Zero means no expectation.
   uint32_t expected_nodes = 0;
+  bool requires_tls = false;
+  // For status to tell.
+  std::string dashboard_url;
 };
 
 class MetaServer {
@@ -42,6 +47,12 @@ class MetaServer {
 
   // As advertised, with its real port.
   const io::Address& address() const;
+  // How this host reaches it.
+  io::Address own_address() const;
+  const io::ClusterKey& key() const;
+  // These two are thread-safe.
+  wire::MetersReplyT meters() const;
+  std::vector<wire::CounterT> counters() const;
 
  private:
   std::unique_ptr<Parts> parts_;

@@ -155,15 +155,15 @@ class Service final : public MetaService {
   }
 
   static Serve<meta::FileSystem> find_procedure(wire::Method method) {
-    return find_among<
-        meta::FileSystem, wire::StatRequestT, wire::OpenRequestT, wire::GrantRequestT,
-        wire::MakeRequestT, wire::RemoveRequestT, wire::RenameRequestT, wire::ListRequestT,
-        wire::ChangeRequestT, wire::PublishRequestT, wire::LinkRequestT, wire::AllocateRequestT,
-        wire::GetAttributeRequestT, wire::SetAttributeRequestT, wire::DetachRequestT,
-        wire::SetLayoutRequestT, wire::SetQuotaRequestT, wire::UsageRequestT, wire::LeaseRequestT,
-        wire::LockRequestT, wire::LookupsRequestT, wire::SealRequestT, wire::FindSealRequestT,
-        wire::BucketRequestT, wire::ImportRequestT, wire::ObjectRequestT, wire::PeersRequestT>(
-        method);
+    return find_among<meta::FileSystem, wire::StatRequestT, wire::OpenRequestT, wire::GrantRequestT,
+                      wire::MakeRequestT, wire::RemoveRequestT, wire::RenameRequestT,
+                      wire::ListRequestT, wire::ChangeRequestT, wire::PublishRequestT,
+                      wire::LinkRequestT, wire::AllocateRequestT, wire::GetAttributeRequestT,
+                      wire::SetAttributeRequestT, wire::DetachRequestT, wire::SetLayoutRequestT,
+                      wire::SetQuotaRequestT, wire::UsageRequestT, wire::LeaseRequestT,
+                      wire::LockRequestT, wire::LookupsRequestT, wire::SealRequestT,
+                      wire::FindSealRequestT, wire::BucketRequestT, wire::ImportRequestT,
+                      wire::ObjectRequestT, wire::PeersRequestT, wire::TokenRequestT>(method);
   }
 
   static Serve<meta::Auditor> find_audit(wire::Method method) {

@@ -16,7 +16,9 @@
 #include "server/local_cache.h"
 #include "server/local_disk.h"
 #include "server/node_transport.h"
+#include "server/roll_follower.h"
 #include "server/routing_file.h"
+#include "server/storage_gate.h"
 
 namespace spate::server {
 namespace {
@@ -159,22 +161,49 @@ struct StorageServer::Parts {
     for (const auto& disk : disks) disk->close();
   }
 
-  Result<> open_disks(const io::ClusterKey& key);
+  Result<> open_disks();
+  void handle(io::Request request, Callback<io::Reply> done);
+  void note_lease(const cluster::RoutingPtr& latest, TimePoint end);
 
+  io::ClusterKey key;
   StorageOptions options;
   NodeTransport transport;
   io::EventLoop control_loop{"spate-control"};
   std::vector<std::unique_ptr<DiskThread>> disks;
   std::unique_ptr<io::Network> network;
   std::unique_ptr<io::Server> listener;
-  std::optional<chain::NodeService> service;
-  std::optional<kvcache::Requests> cache_requests;
-  std::optional<BucketAgent> buckets;
-  std::optional<chain::NodeAgent> agent;
+  std::unique_ptr<chain::NodeService> service;
+  std::unique_ptr<kvcache::Requests> cache_requests;
+  std::unique_ptr<BucketAgent> buckets;
+  std::unique_ptr<chain::NodeAgent> agent;
+  TokenRoll roll{control_loop};
+  std::unique_ptr<RollFollower> roll_follower;
+  std::atomic<cluster::RoutingPtr> routing{std::make_shared<cluster::Routing>()};
+  std::atomic<TimePoint> lease_end = TimePoint::min();
   size_t next_loop = 0;  // Owned by the control loop.
 };
 
-Result<> StorageServer::Parts::open_disks(const io::ClusterKey& key) {
+void StorageServer::Parts::handle(io::Request request, Callback<io::Reply> done) {
+  if (request.token() != nullptr) {
+    const Result<> allowed = check_token_request(key, *routing.load(), request);
+    if (!allowed) return done(fail(allowed.error()));
+  }
+  if (kvcache::Requests::serves(request.method)) {
+    return cache_requests->handle(request, std::move(done));
+  }
+  if (BucketAgent::serves(request.method)) return buckets->handle(request, std::move(done));
+  if (request.method != wire::Method::roll) {
+    return service->handle(std::move(request), std::move(done));
+  }
+  done(roll.answer(request, [this] { control_loop.post([this] { roll_follower->catch_up(); }); }));
+}
+
+void StorageServer::Parts::note_lease(const cluster::RoutingPtr& latest, TimePoint end) {
+  if (routing.exchange(latest) != latest) roll_follower->learn(*latest);
+  lease_end = std::max(lease_end.load(), end);
+}
+
+Result<> StorageServer::Parts::open_disks() {
   std::unordered_map<DiskId, chain::NodeService::Disk> services;
   std::unordered_map<DiskId, kvcache::Requests::Disk> caches;
   for (const std::string& folder : options.disks) {
@@ -195,8 +224,8 @@ Result<> StorageServer::Parts::open_disks(const io::ClusterKey& key) {
     caches.emplace(disk.id(), disk.for_cache_requests());
   }
   if (disks.empty()) return fail(EIO, "none of the node's disks works");
-  service.emplace(std::move(services));
-  cache_requests.emplace(std::move(caches));
+  service = std::make_unique<chain::NodeService>(std::move(services));
+  cache_requests = std::make_unique<kvcache::Requests>(std::move(caches));
   return {};
 }
 
@@ -208,49 +237,52 @@ Result<std::unique_ptr<StorageServer>> StorageServer::start(StorageOptions optio
     return fail(EINVAL, "others cannot connect to {}; name this host with --advertise",
                 options.listen.text());
   }
-  const io::ClusterKey key = SPATE_TRY(io::ClusterKey::load(options.key_file));
+  const io::ClusterKey key =
+      SPATE_TRY(io::ClusterKey::load(options.key_file)).with_tls(options.transport.requires_tls);
+  SPATE_TRY(key.check_is_own("a storage node"));
 
-  auto owned = std::make_unique<Parts>();
+  auto owned = std::make_unique<Parts>(key, std::move(options));
   Parts& parts = *owned;
-  parts.options = std::move(options);
-  parts.listener =
-      SPATE_TRY(io::Server::listen(parts.control_loop, key, {.listen = parts.options.listen}));
+  parts.listener = SPATE_TRY(
+      io::Server::listen(parts.control_loop, key,
+                         {.listen = parts.options.listen,
+                          .check_token = std::bind_front(&TokenRoll::check, &parts.roll)}));
   io::Address address = parts.listener->address();
   if (!parts.options.advertise_host.empty()) address.host = parts.options.advertise_host;
   SPATE_TRY(io::parse_address(address.text()));
   SPATE_TRY(parts.transport.start(parts.options.transport, *parts.listener));
-  SPATE_TRY(parts.open_disks(key));
+  SPATE_TRY(parts.open_disks());
 
   client::Options own_client{.meta_addresses = parts.options.meta_addresses,
                              .key_file = parts.options.key_file,
                              .transport = parts.options.transport};
   if (own_client.transport.mode == io::TransportMode::rdma)
     own_client.transport.mode = io::TransportMode::automatic;
-  parts.buckets.emplace(parts.control_loop, std::move(own_client));
+  parts.buckets = std::make_unique<BucketAgent>(parts.control_loop, std::move(own_client));
+
+  parts.network = io::make_tcp_network(parts.control_loop, key);
+  parts.roll_follower = std::make_unique<RollFollower>(parts.control_loop, *parts.network,
+                                                       parts.roll, parts.options.meta_addresses);
 
   // Connections are served by the disks' own threads, so that with one disk nothing changes thread.
   parts.listener->serve(
       [&parts](io::Lane) -> io::EventLoop& {
         return parts.disks[parts.next_loop++ % parts.disks.size()]->loop();
       },
-      [files = &*parts.service, caches = &*parts.cache_requests, buckets = &*parts.buckets](
-          io::Request request, Callback<io::Reply> done) {
-        if (kvcache::Requests::serves(request.method)) {
-          return caches->handle(request, std::move(done));
-        }
-        if (BucketAgent::serves(request.method)) return buckets->handle(request, std::move(done));
-        files->handle(std::move(request), std::move(done));
-      });
-  parts.network = io::make_tcp_network(parts.control_loop, key);
+      std::bind_front(&Parts::handle, &parts));
   std::vector<chain::NodeAgent::Disk> disks;
   disks.reserve(parts.disks.size());
   cluster::RoutingPtr remembered = std::make_shared<cluster::Routing>();
   for (const auto& disk : parts.disks) {
-    disks.push_back(disk->for_agent());
+    chain::NodeAgent::Disk& hooks = disks.emplace_back(disk->for_agent());
+    hooks.renew = [&parts, renew = hooks.renew](const cluster::RoutingPtr& latest, TimePoint end) {
+      parts.note_lease(latest, end);
+      renew(latest, end);
+    };
     cluster::RoutingPtr routing = disk->remembered();
     if (routing && routing->version() > remembered->version()) remembered = std::move(routing);
   }
-  parts.agent.emplace(
+  parts.agent = std::make_unique<chain::NodeAgent>(
       parts.control_loop, *parts.network,
       chain::NodeAgent::Options{.meta_addresses = parts.options.meta_addresses,
                                 .address = address.text(),
@@ -270,5 +302,16 @@ Result<std::unique_ptr<StorageServer>> StorageServer::start(StorageOptions optio
 
 StorageServer::StorageServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 StorageServer::~StorageServer() = default;
+
+wire::MetersReplyT StorageServer::meters() const { return parts_->listener->meters().read(false); }
+
+wire::HeartbeatRequestT StorageServer::report() const {
+  return *parts_->control_loop.run(
+      [this] { return Result<wire::HeartbeatRequestT>(parts_->agent->make_heartbeat()); });
+}
+
+bool StorageServer::is_serving() const {
+  return parts_->control_loop.now() < parts_->lease_end.load();
+}
 
 }  // namespace spate::server

@@ -10,6 +10,7 @@
 #include "chain/disk_status.h"
 #include "io/address.h"
 #include "io/transport.h"
+#include "wire/meters.h"
 
 namespace spate::server {
 
@@ -43,6 +44,13 @@ class StorageServer {
   static Result<std::unique_ptr<StorageServer>> start(StorageOptions options,
                                                       std::function<void(Error)> on_refused);
   ~StorageServer();
+
+  // These are thread-safe.
+  wire::MetersReplyT meters() const;
+  // Its disks and counters, as it would tell the manager now.
+  wire::HeartbeatRequestT report() const;
+  // Whether any disk has a lease from the manager.
+  bool is_serving() const;
 
  private:
   struct Parts;

@@ -26,6 +26,33 @@ inline constexpr int needs_recall = EMEDIUMTYPE;
 
 inline constexpr Duration grant_lifetime = 1h;
 
+// Visits a request; or, of several lookups, each one's.
+template <class Request>
+void for_each_part(Request& request, const auto& visit) {
+  if constexpr (requires { request.lookups; }) {
+    for (const auto& lookup : request.lookups) {
+      if (lookup->stat) visit(*lookup->stat);
+      if (lookup->open) visit(*lookup->open);
+    }
+  } else {
+    visit(request);
+  }
+}
+
+// Visits each inode in a reply, with its grant or null.
+template <class Reply>
+void for_each_inode(Reply& reply, const auto& visit) {
+  if constexpr (requires { reply.outcomes; }) {
+    for (const auto& outcome : reply.outcomes) for_each_inode(*outcome, visit);
+  } else if constexpr (requires { reply.entries; }) {
+    for (const auto& entry : reply.entries) for_each_inode(*entry, visit);
+  } else if constexpr (requires { reply.grant; }) {
+    if (reply.inode) visit(*reply.inode, reply.grant.get());
+  } else if constexpr (requires { reply.inode; }) {
+    visit(*reply.inode, nullptr);
+  }
+}
+
 template <>
 struct Procedure<StatRequestT> : ProcedureIs<Method::stat, InodeReplyT> {};
 template <>

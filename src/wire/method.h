@@ -16,6 +16,8 @@ enum class Method : uint16_t {
   table = 104,
   cache = 105,
   meta_heartbeat = 106,
+  roll = 107,
+  meters = 108,
 
   stat = 200,
   open = 201,
@@ -44,6 +46,7 @@ enum class Method : uint16_t {
   object = 224,
   sign = 225,
   peers = 226,
+  token = 227,
 
   read = 300,
   write = 301,

@@ -233,3 +233,16 @@ def test_the_command_shows_what_every_client_has_counted(cache, shared_cluster):
     wait_until(lambda: sum(shared_cluster.counters("kvcache_hits")) >= 3)
     for words in (["stats"], ["list", "a"], ["purge"]):
         assert shared_cluster.error_of("kvcache", *words, status=2)
+
+
+def test_a_token_opens_the_caches_that_it_names_and_no_other(shared_cluster, cache, tmp_path):
+    cache.put_many({b"key": b"value"})
+    words = ["token", "create", "--user", "0", "--cache", cache.name, "--read-only"]
+    (tmp_path / "token").write_bytes(shared_cluster.run(*words).stdout)
+    with spatefs.Client(key_file=tmp_path / "token", transport="tls") as client:
+        with spatefs.KVCache(cache.name, "512MiB", client=client) as reader:
+            assert reader.get_many([b"key", b"other"]) == [b"value", None]
+            with pytest.raises(OSError, match="read-only"):
+                reader.delete([b"key"])
+        with pytest.raises(PermissionError, match="does not cover"):
+            spatefs.KVCache("another", "1MiB", client=client)

@@ -2,9 +2,6 @@
 
 import json
 import os
-import secrets
-import socket
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -70,11 +67,4 @@ def test_this_release_keeps_all_of_it_when_it_is_killed(linked):
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
 def test_what_a_release_stored_opens_whole(new_cluster, stored):
-    cluster = new_cluster()
-    cluster.data.mkdir(0o700)
-    subprocess.run(["tar", "-xof", stored, "-C", cluster.data], check=True)
-    (cluster.data / "key").touch(0o600)
-    (cluster.data / "key").write_text(secrets.token_hex(32))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        free_port = probe.getsockname()[1]
-    check(cluster.up("--port", str(free_port)))
+    check(new_cluster().up_from(stored))

@@ -6,8 +6,10 @@ import json
 import multiprocessing
 import os
 import random
+import secrets
 import select
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -28,6 +30,11 @@ def wait_until(condition, timeout_s=60):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
     return value
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
 
 
 def mpirun(ranks):
@@ -147,6 +154,14 @@ class Cluster:
         self.environment["SPATE_CLUSTER"] = (self.data / "address").read_text().strip()
         self.environment["SPATE_KEY_FILE"] = str(self.data / "key")
         return self
+
+    def up_from(self, archive):
+        """From a data folder that a release left. One that has no key gets a new one."""
+        self.data.mkdir(0o700)
+        (self.data / "key").touch(0o600)
+        (self.data / "key").write_text(secrets.token_hex(32))
+        subprocess.run(["tar", "-xof", archive, "-C", self.data], check=True)
+        return self.up("--port", free_address().split(":")[1])
 
     def down(self):
         self.run("down", "--data", self.data)

@@ -3,12 +3,14 @@
 import errno
 import os
 import shutil
+import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
-from cluster import MIB, SPATE, end_process, noise, wait_until
+from cluster import MIB, SPATE, end_process, noise, stop_process, wait_until
 
 
 class Machine:
@@ -182,3 +184,15 @@ def test_sigterm_stores_what_open_files_have_buffered_and_unmounts(cluster, b):
 def test_a_lease_out_of_range_is_a_misuse(new_cluster, lease):
     cluster = new_cluster()
     assert "from 3 s to 600 s" in cluster.error_of("mount", cluster.a, "--lease", lease, status=2)
+
+
+def test_a_signal_that_follows_an_unmount_lets_the_mount_give_back_its_lease(cluster, b):
+    (meta, *_) = cluster.nodes("meta")
+    stop_process(meta["pid"])  # So that the mount is still taking its leave when the signal comes.
+    process = cluster.mounts[b]
+    subprocess.run(["fusermount3", "-uz", b], check=True)
+    while process.poll() is None:
+        process.terminate()
+        time.sleep(0.01)
+    os.kill(meta["pid"], signal.SIGCONT)
+    assert process.returncode == 0

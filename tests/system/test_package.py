@@ -1,5 +1,6 @@
 """The Debian package, unpacked outside the checkout and used as the manual says."""
 
+import json
 import os
 import re
 import shlex
@@ -85,7 +86,7 @@ def test_the_man_page_and_the_completion_know_the_commands_and_flags(usr):
     assert completions("cp", "--rec") == ["--recursive"]
 
 
-def test_three_hosts_run_the_services_and_restart_in_turn_under_load(usr, packaged, hosted):
+def test_three_hosts_run_with_tls_are_scraped_and_restart_in_turn_under_load(usr, packaged, hosted):
     hosted.switch.ip("link add switch type bridge", "link set switch up")
     hosts = [hosted.add_host() for _ in range(3)]
     example = (usr / "share/spate/spate.toml").read_text()
@@ -112,6 +113,9 @@ def test_three_hosts_run_the_services_and_restart_in_turn_under_load(usr, packag
     services |= {(host, "storage"): start(host, "storage") for host in hosts}
     hosted.wait_until_healthy()
     hosted.run("doctor")
+    assert b"3 of the 3 storage nodes that are up, and by the" in hosted.run("status").stdout
+    query = start_prometheus(hosted, usr, hosts)
+    wait_until(lambda: query("sum(up * on (instance) spate_ready)") == [4])
 
     with Load(hosted.mount("a")) as load:
         for service, process in services.items():
@@ -122,6 +126,29 @@ def test_three_hosts_run_the_services_and_restart_in_turn_under_load(usr, packag
             hosted.wait_until_healthy()
             load.advance()
     hosted.run("fsck", "--deep")
+    wait_until(lambda: query("sum(spate_ready) + sum(spate_cluster_healthy)") == [5])
+    assert query("count(max_over_time(spate_chunk_written_bytes_total[1h]) > 0)") == [3]
+
+
+def start_prometheus(cluster, usr, hosts):
+    """On the first host, with the package's settings. Gives a function that queries it."""
+    settings = (usr / "share/spate/prometheus/prometheus.yml").read_text()
+    settings = settings.replace("15s", "1s").replace("/usr", str(usr))
+    for number, host in enumerate(hosts, 1):
+        settings = settings.replace(f"10.0.0.{number}", host.address)
+    (path := cluster.folder / "prometheus.yml").write_text(settings)
+    output_of("promtool", "check", "config", path)
+    flags = [f"--config.file={path}", f"--storage.tsdb.path={cluster.folder}/series"]
+    cluster.children.append(
+        subprocess.Popen([*hosts[0].enter, "prometheus", *flags, "--web.listen-address=127.0.0.1:9090"])
+    )
+
+    def query(expression):
+        words = ["promtool", "query", "instant", "--format=json", "http://127.0.0.1:9090"]
+        asked = subprocess.run([*hosts[0].enter, *words, expression], capture_output=True)
+        return [float(each["value"][1]) for each in json.loads(asked.stdout or "[]")]
+
+    return query
 
 
 def has_joined(cluster, pid):

@@ -104,3 +104,10 @@ def test_a_bad_limit_or_path_is_named(cluster, a):
     assert "file: Not a directory" in cluster.error_of("quota", a / "file", "--bytes=1G")
     assert "missing: No such file" in cluster.error_of("quota", "spate:///missing")
     assert [tree.keys() for tree in quota(cluster, a)] == [{"path", "bytes", "inodes", "counting"}]
+
+
+def test_a_quota_beyond_the_clusters_room_does_not_show_as_used(cluster, a):
+    (a / "roomy").mkdir()
+    cluster.run("quota", a / "roomy", "--bytes", "2000T")
+    figures = os.statvfs(a / "roomy")
+    assert 0 < figures.f_bfree == figures.f_blocks

@@ -1,5 +1,8 @@
 """Choosing between TCP and RDMA, with libfabric's tcp provider in place of a device."""
 
+import json
+import socket
+
 from cluster import MIB, noise, wait_until
 from comparison.load import Load
 from hosts import META_PORT, STORAGE_PORT
@@ -7,6 +10,12 @@ from hosts import META_PORT, STORAGE_PORT
 SOFTWARE = ("--rdma-provider", "tcp")
 RDMA = ("--transport", "rdma", *SOFTWARE)
 DATA = noise(8 * MIB)
+# The first frame from a release that has no TLS.
+GREETING_WITHOUT_TLS = bytes.fromhex(
+    "535041540101010000000000000000003c000000000000000000000000000000e9a8cf6742b438180c000000"
+    "08000800000004000800000004000000200000004f136369a0134c08318b10a38f767aa253bb224d62db2a86"
+    "8ce07a249cf9f93000000000"
+)
 # As on a host that has none, whatever this one has.
 HIDE_DEVICES = 'mount -t tmpfs none /sys/class && exec "$@"'
 WITHOUT_DEVICES = ("unshare", "--mount", "sh", "-c", HIDE_DEVICES, "sh")
@@ -73,7 +82,7 @@ def test_a_missing_device_and_a_bad_setting_are_named(cluster):
     for command in (storage, ("ls", "spate:///")):
         error = cluster.error_of(*command, "--transport", "rdma", wrapper=WITHOUT_DEVICES)
         assert "this host has no RDMA device; load its driver" in error
-    assert "auto, tcp, rdma" in cluster.error_of("ls", "--transport", "roce", status=2)
+    assert "auto, tcp, tls, rdma" in cluster.error_of("ls", "--transport", "roce", status=2)
     cluster.environment["SPATE_RDMA_PROVIDER"] = "efa"
     assert "SPATE_RDMA_PROVIDER" in cluster.error_of("ls", "spate:///")
 
@@ -148,3 +157,26 @@ def test_connections_spread_over_the_devices_unless_some_are_named(hosted):
     assert min(bytes_sent_to_write("both")) > 2 * MIB
     first, second = bytes_sent_to_write("one", "--rdma-devices", "rail")
     assert first < MIB and second > 4 * len(DATA)
+
+
+def test_clients_and_their_cache_groups_follow_servers_that_require_tls(new_cluster, scratch):
+    cluster = new_cluster().up("--transport", "tls")
+    cluster.environment.pop("SPATE_TRANSPORT", None)
+    status = cluster.status()
+    assert status["requires_tls"]
+    assert [node["requires_tls"] for node in cluster.nodes()] == [True] * 3
+    (cluster.a / "file").write_bytes(noise(9 * MIB))
+    assert cluster.read("file") == noise(9 * MIB)
+    assert "requires TLS" in cluster.error_of("cat", *RDMA, "spate:///file")
+
+    cluster.mount("b", "--cache-dir", scratch / "cache", "--cache-group", "all")
+    (peer,) = json.loads(cluster.run("peers", "--json").stdout)["peers"]
+    for address in (peer["address"], *(node["address"] for node in status["nodes"])):
+        assert b"requires TLS" in answer_to_a_plain_greeting(address)
+
+
+def answer_to_a_plain_greeting(address):
+    host, port = address.split(":")
+    with socket.create_connection((host, int(port)), timeout=30) as connection:
+        connection.sendall(GREETING_WITHOUT_TLS)
+        return connection.makefile("rb").read()

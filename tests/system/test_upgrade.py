@@ -1,9 +1,6 @@
 """What an earlier release stored opens whole."""
 
 import os
-import secrets
-import socket
-import subprocess
 from pathlib import Path
 
 from cluster import end_process, noise
@@ -15,15 +12,7 @@ ITS_FILES = {"folder/large": noise(251) * 10000, "small": noise(100) * 50, "empt
 
 
 def test_a_cluster_from_before_the_journal_keeps_its_files_and_takes_more(new_cluster):
-    cluster = new_cluster()
-    cluster.data.mkdir(0o700)
-    subprocess.run(["tar", "-xof", WITHOUT_JOURNAL, "-C", cluster.data], check=True)
-    (cluster.data / "key").touch(0o600)
-    (cluster.data / "key").write_text(secrets.token_hex(32))
-
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        free_port = probe.getsockname()[1]
-    cluster.up("--port", str(free_port))
+    cluster = new_cluster().up_from(WITHOUT_JOURNAL)
     files = dict(ITS_FILES)
     assert {name: cluster.read(name) for name in files} == files
     assert os.readlink(cluster.a / "link") == "folder/large"

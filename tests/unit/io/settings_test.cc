@@ -20,7 +20,7 @@ TEST(TransportSettings, WhatIsNotSaidComesFromTheEnvironment) {
   EXPECT_EQ(must(TransportWords().resolve()).mode, TransportMode::tcp);
   setenv("SPATE_TRANSPORT", "infiniband", 1);
   EXPECT_TRUE(fails_with(TransportWords().resolve(), EINVAL,
-                         "SPATE_TRANSPORT: the transport is auto, tcp or rdma"));
+                         "SPATE_TRANSPORT: the transport is auto, tcp, tls or rdma"));
   unsetenv("SPATE_TRANSPORT");
   unsetenv("SPATE_RDMA_DEVICES");
 }
@@ -38,6 +38,24 @@ TEST(Addresses, AreReadAsPeopleTypeThem) {
     EXPECT_TRUE(fails_with(parse_address_list(bad), EINVAL, "address") ||
                 fails_with(parse_address_list(bad), EINVAL, "port"))
         << bad;
+  }
+}
+
+TEST(Tokens, ReadTheSameFromAFileThatAnEditorHasWrapped) {
+  const testing::ScratchFolder folder;
+  const ClusterKey key("the key of the test cluster");
+  for (const char* name : {"a", "abcde", "abcdefghi"}) {
+    const wire::TokenT token{.id = TokenId{7}, .name = name, .uid = 1000};
+    const std::string text = key.issue(token);
+    must(replace_file(folder / "token",
+                      "\xef\xbb\xbf " + text.substr(0, 70) + "\r\n" + text.substr(70) + " \r\n"));
+    const ClusterKey loaded = must(ClusterKey::load(folder / "token"));
+    EXPECT_EQ(must(loaded.token()), token);
+    EXPECT_EQ(loaded.sign("text"), key.derive(loaded.encoded_token()).sign("text"));
+    for (const size_t size : {12, 13, 40, 80}) {
+      must(replace_file(folder / "short", text.substr(0, size)));
+      EXPECT_TRUE(fails_with(ClusterKey::load(folder / "short"), EINVAL, "cut short"));
+    }
   }
 }
 

@@ -69,7 +69,7 @@ class TransportFixture : public ::testing::Test {
     stop_server();
     options.listen = {"127.0.0.1", port};
     server_loop = std::make_unique<EventLoop>("server");
-    server = must(Server::listen(*server_loop, key, options));
+    server = must(Server::listen(*server_loop, key.with_tls(server_requires_tls), options));
     if (server_has_rdma) must(server->offer_rdma(server_fabric));
     server->serve([this](Lane) -> EventLoop& { return *server_loop; },
                   std::bind_front(&TransportFixture::handle, this));
@@ -156,6 +156,7 @@ class TransportFixture : public ::testing::Test {
   }
 
   bool server_has_rdma = false;
+  bool server_requires_tls = false;
   rdma::Fabric server_fabric{test_transport()};
   std::optional<rdma::Fabric> fabric;
   std::unique_ptr<EventLoop> server_loop;

@@ -4,9 +4,12 @@
 namespace spate::io {
 namespace {
 
-class Transport : public TransportFixture, public ::testing::WithParamInterface<TransportMode> {
+class Transport : public TransportFixture, public ::testing::WithParamInterface<std::string> {
  protected:
-  void SetUp() override { start_both(GetParam()); }
+  void SetUp() override {
+    start_both(GetParam() == "rdma" ? TransportMode::rdma : TransportMode::tcp);
+    if (GetParam() == "tls") network = make_tcp_network(client_loop, key.with_tls(true));
+  }
 
   static bool is_served(RawPeer& raw) {
     return raw.send(must(request_frame(1, {Method::cut}))) && fails_with(raw.receive(), ENOSPC);
@@ -30,9 +33,8 @@ class Transport : public TransportFixture, public ::testing::WithParamInterface<
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Each, Transport,
-                         ::testing::Values(TransportMode::tcp, TransportMode::rdma),
-                         [](const auto& info) { return to_words({info.param}).mode; });
+INSTANTIATE_TEST_SUITE_P(Each, Transport, ::testing::Values("tcp", "tls", "rdma"),
+                         [](const auto& info) { return info.param; });
 
 TEST_P(Transport, PipelinedCallsOfEverySizeLandInTheCallersBuffers) {
   std::vector<std::pair<std::string, std::future<Result<Reply>>>> calls;
@@ -212,11 +214,11 @@ TEST_P(Transport, TheWaitingRequestsOfAPeerThatLeftAreNotServed) {
   await_held(1);
   ASSERT_EQ(shutdown(leaving.socket(), SHUT_WR), 0);
   // That ends an RDMA connection in both directions.
-  if (GetParam() == TransportMode::rdma) {
+  if (GetParam() == "rdma") {
     EXPECT_TRUE(comes_true([this] { return peers.front()->is_gone.load(); }));
   }
   answer_held();
-  if (GetParam() == TransportMode::tcp) must(leaving.receive());
+  if (GetParam() != "rdma") must(leaving.receive());
   EXPECT_TRUE(fails_with(leaving.receive(), ENOTCONN));
   EXPECT_EQ(echoed(start(echo("room"))), "room");
   ASSERT_EQ(peers.size(), 1);

@@ -233,7 +233,10 @@ Result<wire::EmptyT> MetaTest::detach(std::string path) {
 }
 
 Result<wire::InodeReplyT> MetaTest::allocate(const Inode& file, uint64_t length) {
-  return file_system.serve(wire::AllocateRequestT{.inode = file.id, .length = length});
+  wire::AllocateRequestT request;
+  request.inode = file.id;
+  request.length = length;
+  return file_system.serve(request);
 }
 
 Result<Inode> MetaTest::set_attribute(std::string path, std::string name, std::string value,
@@ -278,12 +281,14 @@ Result<Inode> MetaTest::truncate(std::string path, uint64_t length) {
 }
 
 Result<wire::OpenReplyT> MetaTest::grant(InodeId file, uint32_t write_reach) {
-  return file_system.serve(wire::GrantRequestT{.inode = file, .write_reach = write_reach});
+  wire::GrantRequestT request;
+  request.inode = file;
+  request.write_reach = write_reach;
+  return file_system.serve(request);
 }
 
 Result<Inode> MetaTest::publish(const Inode& file, uint64_t length) {
-  return inode_of(file_system.serve(
-      wire::PublishRequestT{.inode = file.id, .epoch = file.epoch, .length = length}));
+  return inode_of(file_system.serve(publishing(file, length)));
 }
 
 void MetaTest::renew(ClientId holder, std::vector<uint64_t> open_files) {

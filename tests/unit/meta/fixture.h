@@ -55,6 +55,14 @@ class FakeCutter final : public Cutter {
   std::mutex mutex_;
 };
 
+inline wire::PublishRequestT publishing(const Inode& file, uint64_t length) {
+  wire::PublishRequestT request;
+  request.inode = file.id;
+  request.epoch = file.epoch;
+  request.length = length;
+  return request;
+}
+
 class MetaTest : public ::testing::Test {
  protected:
   static constexpr ClientId client{7};

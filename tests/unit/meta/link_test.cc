@@ -131,12 +131,10 @@ TEST_F(SetGroupId, TheKernelIsTrustedWithTheGroupsOfACheckedCaller) {
 class Allocation : public MetaTest {
  protected:
   uint64_t allocated_after(uint64_t length, uint64_t written, uint64_t punched) {
-    return must(file_system.serve(wire::PublishRequestT{.inode = file_.id,
-                                                        .epoch = must(stat("f")).epoch,
-                                                        .length = length,
-                                                        .written_bytes = written,
-                                                        .punched_bytes = punched}))
-        .inode->allocated_bytes;
+    wire::PublishRequestT request = publishing(must(stat("f")), length);
+    request.written_bytes = written;
+    request.punched_bytes = punched;
+    return must(file_system.serve(request)).inode->allocated_bytes;
   }
 
   Inode file_ = must(create("f"));

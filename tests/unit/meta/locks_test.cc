@@ -34,10 +34,12 @@ class StoredLocks : public MetaTest {
   }
 
   wire::LockRequestT lock_request(ClientId holder, wire::LockRanges ranges) {
-    return {.id = {holder, ++sequence},
-            .inode = InodeId{5},
-            .ranges = std::move(ranges),
-            .incarnation = incarnations[holder]};
+    wire::LockRequestT request;
+    request.id = {holder, ++sequence};
+    request.inode = InodeId{5};
+    request.ranges = std::move(ranges);
+    request.incarnation = incarnations[holder];
+    return request;
   }
 
   Verdict send(const wire::LockRequestT& request) {

@@ -76,8 +76,7 @@ TEST_F(SharedStoreTest, ExtendingOneFileTakesFewerCommitsThanRequests) {
   const Inode file = must(create("file"));
   store.writing_commits = 0;
   crowd([&](FileSystem& server, uint64_t turn) {
-    const auto reply = server.serve(
-        wire::PublishRequestT{.inode = file.id, .epoch = file.epoch, .length = turn * 100});
+    const auto reply = server.serve(publishing(file, turn * 100));
     ASSERT_TRUE(reply);
     EXPECT_GE(reply->inode->length, turn * 100);
   });
@@ -91,8 +90,7 @@ TEST_F(SharedStoreTest, ARefusedPublishSpoilsNoOtherThatItWasCombinedWith) {
   const Inode file = must(create("file"));
   crowd([&](FileSystem& server, uint64_t turn) {
     const bool is_sound = turn % 2 == 0;
-    const auto reply = server.serve(wire::PublishRequestT{
-        .inode = file.id, .epoch = file.epoch, .length = is_sound ? turn : UINT64_MAX});
+    const auto reply = server.serve(publishing(file, is_sound ? turn : UINT64_MAX));
     EXPECT_TRUE(is_sound ? reply.has_value() : reply.error().code == EFBIG);
   });
   EXPECT_EQ(must(stat("file")).length, clients * rounds);
