@@ -14,6 +14,7 @@ from comparison import (
     links,
     listing,
     native,
+    protection,
     report,
     sorting,
     stores,
@@ -56,6 +57,11 @@ KINDS = {
         lambda system, scale: {"rates": native.measure(system.spate, system.state.parent, scale)},
         lambda systems: with_memory(report.native_table(systems["spate"]["rates"]), systems),
         tools=("fio",),
+    ),
+    "protection": Kind(
+        "TLS and tokens beside plain TCP and the key",
+        protection.measure,
+        lambda systems: protection.tables(systems["spate"]),
     ),
     "links": Kind(
         "reads from 3 to 12 nodes, over slow links",

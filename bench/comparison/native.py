@@ -31,7 +31,7 @@ class Load:
 
 # The writes come first, and leave the files that the reads need.
 LOADS = [
-    Load("1 MiB write (three replicas against one), MiB/s", "write", MIB, 16),
+    Load("1 MiB write, MiB/s", "write", MIB, 16),
     Load("1 MiB read, MiB/s", "read", MIB, 16),
     Load("Random 4 KiB read, ops/s", "randread", 4 * KIB, 128),
 ]
