@@ -11,8 +11,11 @@
 namespace spate {
 namespace {
 
-// It prefers readers, which is what lets guards nest.
-pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_INITIALIZER;
+// It prefers the writer, or threads that are always encrypting could keep a fork waiting for good.
+constexpr pthread_rwlock_t open_gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+pthread_rwlock_t fork_gate = open_gate;
+// Such a lock cannot be taken twice by one thread.
+thread_local unsigned gate_depth = 0;
 
 // Each private socket's inode, by descriptor. Closing one leaves its entry, since the inode shows
 // whether the descriptor is still that socket. Never destroyed: threads may outlive main().
@@ -32,12 +35,18 @@ int make_private(int descriptor) {
   return descriptor;
 }
 
-void close_fork_gate() { pthread_rwlock_wrlock(&fork_gate); }
-void open_fork_gate() { pthread_rwlock_unlock(&fork_gate); }
+void close_fork_gate() {
+  if (gate_depth++ == 0) pthread_rwlock_wrlock(&fork_gate);
+}
+
+void open_fork_gate() {
+  if (--gate_depth == 0) pthread_rwlock_unlock(&fork_gate);
+}
 
 void start_forked_child() {
   // Unlocking would not do: the lock knows its owner by a thread id, which has changed.
-  pthread_rwlock_init(&fork_gate, nullptr);
+  fork_gate = open_gate;
+  if (--gate_depth > 0) pthread_rwlock_rdlock(&fork_gate);
   if (private_sockets == nullptr) return;
   for (const auto& [descriptor, inode] : *private_sockets) {
     if (socket_inode(descriptor) == inode) close(descriptor);
@@ -50,7 +59,10 @@ void start_forked_child() {
 
 }  // namespace
 
-ForkGuard::ForkGuard() { pthread_rwlock_rdlock(&fork_gate); }
+ForkGuard::ForkGuard() {
+  if (gate_depth++ == 0) pthread_rwlock_rdlock(&fork_gate);
+}
+
 ForkGuard::~ForkGuard() { open_fork_gate(); }
 
 int open_private_socket(int family, int flags) {

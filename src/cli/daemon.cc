@@ -14,16 +14,6 @@
 namespace spate::cli {
 namespace {
 
-// Every client has a connection for each lane, and the usual soft limit is 1024.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  if (setrlimit(RLIMIT_NOFILE, &limit) != 0) {
-    log::warning("cannot raise the limit on open files: {}", error_text(errno));
-  }
-}
-
 FileDescriptor take_ready_descriptor() {
   const char* text = std::getenv(ready_variable);
   if (text == nullptr) return {};
@@ -35,6 +25,15 @@ FileDescriptor take_ready_descriptor() {
 }
 
 }  // namespace
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  if (setrlimit(RLIMIT_NOFILE, &limit) != 0) {
+    log::warning("cannot raise the limit on open files: {}", error_text(errno));
+  }
+}
 
 Result<> run_daemon(const std::function<Result<>(const AnnounceReady&)>& body) {
   log::set_default_level(log::Level::info);

@@ -18,6 +18,9 @@ inline constexpr const char* ready_variable = "SPATE_READY_FD";
 
 using AnnounceReady = std::function<void(std::string_view address)>;
 
+// For a process with a connection to each client or each server: the usual soft limit is 1024.
+void raise_descriptor_limit();
+
 // Runs `body` with the descriptor limit raised and logging at info. An error before `body` has
 // announced that it is ready also goes to the process that started this one.
 Result<> run_daemon(const std::function<Result<>(const AnnounceReady&)>& body);

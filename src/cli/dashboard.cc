@@ -9,6 +9,8 @@ namespace {
 
 constexpr Duration look_interval = 2s;
 constexpr Duration history_span = 30min;
+// One late answer must not take a server out of service, or leave a gap that resets an alert.
+constexpr Duration look_lifetime = 10s;
 
 constexpr std::string_view dashboard_html =
 #include <dashboard/index.html.inc>
@@ -23,7 +25,7 @@ constexpr std::string_view dashboard_js =
 }  // namespace
 
 Dashboard::Dashboard(const std::string& address, io::ClusterKey key)
-    : watcher_({.meta_addresses = {address}, .deadline = 1s}, std::move(key),
+    : watcher_({.meta_addresses = {address}, .deadline = status_deadline}, std::move(key),
                /*with_clients=*/false),
       job_("watching", look_interval, [this] { return look(); }) {
   job_.hurry();
@@ -39,20 +41,26 @@ Result<bool> Dashboard::look() {
     point.cache_hits = seen->cache_hits;
     point.cache_misses = seen->cache_misses;
     last_seen_ = *std::move(seen);
+    last_seen_at_ = std::chrono::steady_clock::now();
   }
   history_.push_back(point);
   if (std::cmp_greater(history_.size(), history_span / look_interval)) history_.pop_front();
   return false;
 }
 
+bool Dashboard::has_seen_lately() const {
+  return last_seen_ &&
+         (last_look_ || std::chrono::steady_clock::now() < last_seen_at_ + look_lifetime);
+}
+
 Result<> Dashboard::check_in_touch() const {
   const std::lock_guard lock(mutex_);
-  return last_look_;
+  return has_seen_lately() ? Result<>() : last_look_;
 }
 
 void Dashboard::add_metrics(monitor::Metrics& metrics) const {
   const std::lock_guard lock(mutex_);
-  if (last_look_ && last_seen_) monitor::add_cluster(metrics, last_seen_->status);
+  if (last_seen_ && has_seen_lately()) monitor::add_cluster(metrics, last_seen_->status);
 }
 
 // In columns, with null where nothing is known.

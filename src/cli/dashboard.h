@@ -17,7 +17,7 @@ class Dashboard {
   // `address` is that of this meta server.
   Dashboard(const std::string& address, io::ClusterKey key);
 
-  // Fails if the last look found no manager.
+  // Fails if no look has found a manager lately.
   Result<> check_in_touch() const;
   // Adds nothing then.
   void add_metrics(monitor::Metrics& metrics) const;
@@ -33,12 +33,14 @@ class Dashboard {
   };
 
   Result<bool> look();
+  bool has_seen_lately() const;
   JsonObject history_json() const;
   monitor::Page state_page() const;
 
   Watcher watcher_;
   mutable std::mutex mutex_;
   std::optional<Observation> last_seen_;
+  TimePoint last_seen_at_;
   Result<> last_look_ = fail(EAGAIN, "the meta server is starting");
   std::deque<Point> history_;
   server::BackgroundJob job_;

@@ -157,14 +157,12 @@ std::string tls_line(const wire::StatusReplyT& status) {
   size_t nodes = 0;
   size_t requiring = 0;
   for (const auto& node : status.nodes) {
-    if (node->role != wire::Role::storage || node->state != wire::NodeState::up) continue;
+    if (node->state != wire::NodeState::up) continue;
     ++nodes;
     requiring += node->transport && node->transport->requires_tls ? 1 : 0;
   }
-  if (requiring == 0 && !status.requires_tls) return "";
-  return fmt::format(
-      "TLS is required by {} of the {} storage nodes that are up, {} by the manager\n", requiring,
-      nodes, status.requires_tls ? "and" : "but not");
+  if (requiring == 0) return "";
+  return fmt::format("TLS is required by {} of the {} servers that are up\n", requiring, nodes);
 }
 
 std::string to_text(const wire::StatusReplyT& status) {
@@ -210,7 +208,6 @@ JsonObject status_json(const wire::StatusReplyT& status) {
       .set("cluster", hexadecimal_id(raw(status.cluster)))
       .set("store", status.store)
       .set("dashboard", status.dashboard)
-      .set("requires_tls", status.requires_tls)
       .set("replicas", status.replicas)
       .set("min_replicas", status.min_replicas)
       .set("chains", status.chains)

@@ -8,6 +8,7 @@
 #include "cli/accounts.h"
 #include "cli/columns.h"
 #include "cli/commands.h"
+#include "cli/daemon.h"
 #include "cli/json.h"
 #include "cli/output.h"
 #include "cli/places.h"
@@ -51,6 +52,7 @@ Result<> await_roll(client::Client& client, uint64_t generation) {
     if (node->state == wire::NodeState::up)
       behind.push_back({node->address, {.known = generation}});
   }
+  raise_descriptor_limit();
   ServerCalls calls(client.context().options, client.context().key);
   for (bool has_told = false; now() < changed_at + wire::roll_lifetime;) {
     const auto replies = calls.call_all(behind, io::Lane::control, roll_poll_timeout);

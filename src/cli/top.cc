@@ -120,6 +120,7 @@ Result<> run_top(const TopFlags& flags) {
   const client::Options options = SPATE_TRY(flags.cluster.options());
   const io::ClusterKey key = SPATE_TRY(client::load_key(options));
   SPATE_TRY(key.check_is_own("spate top"));
+  raise_descriptor_limit();
   const StopSignals signals;
   Watcher watcher(options, key, /*with_clients=*/true);
   SPATE_TRY(watcher.observe());

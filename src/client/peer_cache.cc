@@ -246,7 +246,8 @@ class PeerCache::Parts {
   }
 
   Context& context_;
-  const io::ClusterKey key_ = context_.key.with_tls(context_.session.uses_tls());
+  const io::ClusterKey key_ =
+      context_.key.with_tls(context_.key.requires_tls() || context_.session.uses_tls());
   io::EventLoop loop_{"spate-cache"};
   wire::PeerT self_;
   wire::PeerCountersT counters_;

@@ -282,7 +282,11 @@ io::Reply Manager::answer_status() const {
   wire::StatusReplyT status = membership_->status(options_.counters());
   status.store = options_.store_name;
   status.dashboard = options_.dashboard_url;
-  status.requires_tls = options_.requires_tls;
+  for (const auto& node : status.nodes) {
+    if (!node->manager) continue;
+    node->transport = std::make_unique<wire::TransportReportT>();
+    node->transport->requires_tls = options_.requires_tls;
+  }
   status.recollecting = recollection_.has_value();
   if (recollection_) status.problems = {recollection_->describe()};
   if (save_error_) status.problems.insert(status.problems.begin(), save_error_->message);

@@ -179,6 +179,7 @@ Result<> Membership::meta_heartbeat(const wire::MetaHeartbeatRequestT& request, 
   }
   node.liveness = Liveness::up;
   node.last_heard = now.steady;
+  node.transport = wire::TransportReportT{.requires_tls = request.requires_tls};
   take_counters(node, request.counters);
   return {};
 }

@@ -13,6 +13,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "client/context.h"
 #include "fuse/lock_operations.h"
 #include "fuse/operations.h"
 #include "fuse/stop_requests.h"
@@ -134,6 +135,9 @@ Result<> serve_mount(client::Client& client, const MountOptions& options,
   fuse_set_log_func(log_for_libfuse);
 
   Mount mount{.client = client};
+  if (const io::ClusterKey& key = client.context().key; key.is_token()) {
+    mount.token_uid = SPATE_TRY(key.token()).uid;
+  }
   const SessionPtr session = SPATE_TRY(make_session(mount, options));
   mount.session = session.get();
   StopRequests stop_requests;

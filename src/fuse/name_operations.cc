@@ -20,16 +20,22 @@ void reply_made(fuse_req_t request, const Location& name, Result<wire::InodeT> m
   reply_entry(request, name, std::move(made));
 }
 
-void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode) {
+void make_and_reply(fuse_req_t request, fuse_ino_t parent, const char* name, const auto& make) {
   const Location location{InodeId{parent}, name};
-  reply_made(request, location,
-             client_of(request).make_directory(caller_of(request), location, mode & ALLPERMS));
+  const Result<> allowed = check_may_make(request);
+  reply_made(request, location, allowed ? make(location) : fail(allowed.error()));
+}
+
+void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode) {
+  make_and_reply(request, parent, name, [&](const Location& location) {
+    return client_of(request).make_directory(caller_of(request), location, mode & ALLPERMS);
+  });
 }
 
 void on_symlink(fuse_req_t request, const char* target, fuse_ino_t parent, const char* name) {
-  const Location location{InodeId{parent}, name};
-  reply_made(request, location,
-             client_of(request).make_symlink(caller_of(request), location, target));
+  make_and_reply(request, parent, name, [&](const Location& location) {
+    return client_of(request).make_symlink(caller_of(request), location, target);
+  });
 }
 
 Result<wire::InodeT> make_node(fuse_req_t request, const Location& location, mode_t mode,
@@ -48,8 +54,9 @@ Result<wire::InodeT> make_node(fuse_req_t request, const Location& location, mod
 }
 
 void on_mknod(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode, dev_t device) {
-  const Location location{InodeId{parent}, name};
-  reply_made(request, location, make_node(request, location, mode, device));
+  make_and_reply(request, parent, name, [&](const Location& location) {
+    return make_node(request, location, mode, device);
+  });
 }
 
 void on_link(fuse_req_t request, fuse_ino_t inode, fuse_ino_t parent, const char* name) {

@@ -138,6 +138,7 @@ wire::CallerT unchecked_caller_of(fuse_req_t request) {
 // may be followed is its decision.
 Result<FilePtr> create_or_open(fuse_req_t request, const client::Location& location, mode_t mode,
                                const fuse_file_info& info) {
+  SPATE_TRY(check_may_make(request));
   Mount& mount = mount_of(request);
   client::Client& client = mount.client;
   client::OpenOptions creating = access_of(info);

@@ -43,6 +43,12 @@ wire::CallerT caller_of(fuse_req_t request) {
   return caller;
 }
 
+Result<> check_may_make(fuse_req_t request) {
+  const uid_t maker = fuse_req_ctx(request)->uid;
+  if (maker == mount_of(request).token_uid.value_or(maker) || maker == geteuid()) return {};
+  return fail({EACCES});
+}
+
 struct stat to_stat(const wire::InodeT& inode) {
   struct stat status{};
   status.st_ino = raw(inode.id);

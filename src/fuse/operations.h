@@ -40,6 +40,8 @@ using DirectoryHandle = std::variant<ListPositions, CountedPositions>;
 
 struct Mount {
   client::Client& client;
+  // With a token, the user who owns whatever is made.
+  std::optional<uid_t> token_uid;
   fuse_session* session = nullptr;
   KernelCache kernel_cache;
   CachedNames cached_names;
@@ -102,6 +104,8 @@ Result<T> unless_removed(Mount& mount, fuse_ino_t inode, Result<T> result) {
 Mount& mount_of(fuse_req_t request);
 FileHandle& handle_of(const fuse_file_info* info);
 wire::CallerT caller_of(fuse_req_t request);
+// Else any user of the host could leave a set-user-id file of the token's user.
+Result<> check_may_make(fuse_req_t request);
 pid_t thread_of(fuse_req_t request);
 struct stat to_stat(const wire::InodeT& inode);
 uint64_t free_bytes(const wire::StatusReplyT& cluster);

@@ -27,6 +27,8 @@ class Channel final : public FrameStream {
     std::string address;
     Lane lane;
     bool for_heartbeats = false;
+    // Told when the server has proved that TLS is to follow. May be empty.
+    std::function<void()> on_tls;
     std::optional<RdmaOptions> rdma;
   };
 
@@ -41,7 +43,6 @@ class Channel final : public FrameStream {
 
   bool is_ready() const { return state_ == State::ready; }
   bool has_failed() const { return state_ == State::failed; }
-  bool has_tls() const { return transcript_.has_tls; }
   // Whether it uses TCP, where another channel might get RDMA.
   bool misses_rdma() const { return misses_rdma_ && is_ready(); }
 

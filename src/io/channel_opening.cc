@@ -60,12 +60,13 @@ Result<> Channel::continue_handshake(const Buffer& message) {
   if (!key_.verify(transcript_.signed_by("server"), proof.mac)) {
     return fail(EKEYREJECTED, "the server does not hold the cluster key");
   }
-  if (has_tls()) {
+  if (transcript_.has_tls) {
     if (options_.rdma && options_.rdma->fabric->is_required()) {
       return fail(EPROTONOSUPPORT, "it requires TLS, and the transport is set to rdma; use auto");
     }
     if (is_sending()) return fail(EPROTO, "malformed reply: it came before its request was sent");
     state_ = State::securing;
+    if (options_.on_tls) options_.on_tls();
     start_tls(TlsSide::client, key_.sign(transcript_.signed_by("secret")),
               [this] { become_ready(); });
     return {};

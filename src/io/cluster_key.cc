@@ -58,6 +58,8 @@ Result<ClusterKey> ClusterKey::load_or_create(const std::string& path) {
 
 std::string ClusterKey::sign(std::string_view message) const {
   const ForkGuard guard;  // OpenSSL has process-wide locks.
+  // A program may exit while a client's threads are inside OpenSSL.
+  [[maybe_unused]] static const int started = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   std::array<unsigned char, EVP_MAX_MD_SIZE> mac{};
   unsigned length = 0;
   SPATE_CHECK(HMAC(EVP_sha256(), secret_.data(), static_cast<int>(secret_.size()),

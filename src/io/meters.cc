@@ -9,6 +9,8 @@ namespace {
 // So that a short job still shows in `spate top`.
 constexpr Duration departed_client_memory = 60s;
 constexpr size_t max_departed_clients = 4096;
+// So that two watchers do not leave each other an instant to judge by.
+constexpr Duration min_ranking_interval = 1s;
 
 bool is_fault(int code) {
   return std::ranges::count(std::array{EIO, EAGAIN, EBADMSG, ENOSPC, ENOTCONN, ETIMEDOUT}, code) >
@@ -82,18 +84,37 @@ wire::MetersReplyT Meters::read(bool with_clients) {
     if (std::ranges::max(sum.latency_counts) == 0) continue;
     reply.procedures.push_back(std::make_unique<wire::ProcedureMeterT>(std::move(sum)));
   }
-  if (!with_clients) return reply;
+  if (with_clients) list_clients(reply);
+  return reply;
+}
 
+void Meters::list_clients(wire::MetersReplyT& reply) {
   forget_departed(departed_client_memory);
+  const TimePoint now = std::chrono::steady_clock::now();
+  const bool ranks_anew = now >= ranked_at_ + min_ranking_interval;
+  if (ranks_anew) ranked_at_ = now;
+  std::vector<std::pair<const ClientName*, Meter::Client*>> listed;
   for (const auto& [name, client] : clients_) {
     if (client->requests == 0) continue;
+    listed.emplace_back(&name, client.get());
+    if (!ranks_anew) continue;
+    const auto total =
+        wire::busyness<uint64_t>(client->requests, client->read_bytes + client->written_bytes);
+    client->recent_busyness = total - std::exchange(client->busyness, total);
+  }
+  reply.omits_clients = listed.size() > wire::max_metered_clients;
+  if (reply.omits_clients) {
+    std::ranges::stable_sort(listed, std::greater(),
+                             [](const auto& entry) { return entry.second->recent_busyness; });
+    listed.resize(wire::max_metered_clients);
+  }
+  for (const auto& [name, client] : listed) {
     wire::ClientMeterT& meter = *reply.clients.emplace_back(std::make_unique<wire::ClientMeterT>());
-    std::tie(meter.host, meter.pid, meter.program, meter.token) = name;
+    std::tie(meter.host, meter.pid, meter.program, meter.token) = *name;
     meter.requests = client->requests;
     meter.read_bytes = client->read_bytes;
     meter.written_bytes = client->written_bytes;
   }
-  return reply;
 }
 
 }  // namespace spate::io

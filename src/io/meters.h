@@ -39,6 +39,9 @@ class Meter {
   struct Client {
     Count requests, read_bytes, written_bytes;
     TimePoint seen_connected_at;
+    // As of the last ranking, and since the one before it.
+    uint64_t busyness = 0;
+    uint64_t recent_busyness = 0;
   };
 
   std::span<Procedure> procedures_;
@@ -58,6 +61,7 @@ class Meters {
 
  private:
   void forget_departed(Duration after);
+  void list_clients(wire::MetersReplyT& reply);
 
   const uint64_t instance_ = unique_id();
   const TimePoint started_at_ = std::chrono::steady_clock::now();
@@ -67,6 +71,7 @@ class Meters {
   std::map<const EventLoop*, std::vector<Meter::Procedure>> procedures_;
   std::map<ClientName, std::shared_ptr<Meter::Client>> clients_;
   size_t clients_after_forgetting_ = 0;
+  TimePoint ranked_at_ = TimePoint::min();
 };
 
 }  // namespace spate::io

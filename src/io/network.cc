@@ -89,14 +89,7 @@ class Router final : public Network {
     }
   }
 
-  bool uses_tls() const override {
-    for (const auto& [lane, routes] : routes_) {
-      for (const auto& [address, route] : routes) {
-        if (route.current && route.current->has_tls()) return true;
-      }
-    }
-    return false;
-  }
+  bool uses_tls() const override { return has_used_tls_; }
 
  private:
   using Routes = std::unordered_map<std::string, Route>;
@@ -114,7 +107,10 @@ class Router final : public Network {
 
   std::shared_ptr<Channel> connect(const std::string& address, Lane lane, const Route& route,
                                    Duration patience, bool for_heartbeats) {
-    Channel::Options options{.address = address, .lane = lane, .for_heartbeats = for_heartbeats};
+    Channel::Options options{
+        .address = address, .lane = lane, .for_heartbeats = for_heartbeats, .on_tls = [this] {
+          has_used_tls_ = true;
+        }};
     if (fabric_ != nullptr && lane >= Lane::read) {
       const bool insists = fabric_->is_required();
       // Opening the devices may have taken all of the time, which says nothing about the peer.
@@ -167,6 +163,7 @@ class Router final : public Network {
   std::map<Lane, Routes> routes_;
   Random random_{unique_id()};
   TimePoint next_warning_at_;
+  bool has_used_tls_ = false;
 };
 
 }  // namespace

@@ -9,6 +9,8 @@
 namespace spate::meta {
 namespace {
 
+constexpr std::string_view capabilities_name = "security.capability";
+
 constexpr std::array<std::string_view, 3> attribute_prefixes{"user.", "trusted.", "security."};
 
 using AttributeValue = std::optional<std::string>;
@@ -81,10 +83,13 @@ bool is_attribute_name(std::string_view name) {
   return check_attribute_name_size(name) && check_attribute_namespace(name);
 }
 
+Result<bool> has_capabilities(Inodes& inodes, const Inode& file) {
+  return SPATE_TRY(read_attribute(inodes, file, capabilities_name)).has_value();
+}
+
 Result<> drop_capabilities(Inodes& inodes, Inode& file) {
-  constexpr std::string_view name = "security.capability";
-  const AttributeValue value = SPATE_TRY(read_attribute(inodes, file, name));
-  if (value) erase_attribute(inodes, file, name, *value);
+  const AttributeValue value = SPATE_TRY(read_attribute(inodes, file, capabilities_name));
+  if (value) erase_attribute(inodes, file, capabilities_name, *value);
   return {};
 }
 

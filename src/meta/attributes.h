@@ -10,6 +10,7 @@ namespace spate::meta {
 // Whether an attribute can be stored under this name.
 bool is_attribute_name(std::string_view name);
 
+Result<bool> has_capabilities(Inodes& inodes, const Inode& file);
 // A file that is altered or given away loses its capabilities. The caller saves it.
 Result<> drop_capabilities(Inodes& inodes, Inode& file);
 

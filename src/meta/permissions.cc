@@ -146,6 +146,11 @@ bool gives_privileges(const Inode& file) {
   return (file.mode & S_ISUID) != 0 || runs_as_group(file);
 }
 
+bool gives_more_than(const Caller& caller, const Inode& file) {
+  return (gives_privileges(file) && caller.uid != file.uid) ||
+         (runs_as_group(file) && !is_in_group(caller, file.gid));
+}
+
 void drop_privileges_on_write(Inode& file, const Caller& caller) {
   if (caller.uid != 0) drop_set_ids(file, caller);
 }

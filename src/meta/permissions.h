@@ -46,6 +46,8 @@ void change_ownership(Inode& inode, const wire::ChangeRequestT& request);
 
 // Whether the file runs as its owner or its group.
 bool gives_privileges(const Inode& file);
+// Whether it runs as a user or a group that the caller is not.
+bool gives_more_than(const Caller& caller, const Inode& file);
 
 // A file that an ordinary user alters no longer runs as its owner or its group.
 void drop_privileges_on_write(Inode& file, const Caller& caller);

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "meta/attributes.h"
+#include "meta/cutter.h"
+
 namespace spate::meta {
 namespace {
 
@@ -43,6 +46,17 @@ bool may_open(const Caller& caller, const Inode& file, wire::Right right) {
          (right != wire::Right::read && allows(may_write));
 }
 
+// A kernel takes a file's privileges away at the first write. Nothing makes a token holder do so.
+Result<> check_gains_nothing(Inodes& inodes, const Caller& caller, const Inode& file) {
+  if (wire::is_privileged(caller)) return {};
+  if (gives_more_than(caller, file) || SPATE_TRY(has_capabilities(inodes, file))) {
+    return fail(EPERM,
+                "a token cannot write to a file whose set-id bits or capabilities give more "
+                "than its user has");
+  }
+  return {};
+}
+
 }  // namespace
 
 bool has_pass(const Caller& caller, InodeId inode, wire::Right right) {
@@ -69,11 +83,11 @@ Result<> check_open(Inodes& inodes, const Caller& caller, InodeId file, wire::Ri
   return {};
 }
 
-Result<> limit_grant(const Caller& caller, const Inode& file, wire::GrantT& grant,
+Result<> limit_grant(Context& context, const Caller& caller, const Inode& file, wire::GrantT& grant,
                      bool may_read_it) {
-  // A kernel clears those bits at the first write. Nothing makes a token holder do so.
-  if (grant.write_reach > 0 && gives_privileges(file) && !acts_as_owner(caller, file)) {
-    return fail(EPERM, "a token cannot write to another user's set-id file");
+  if (grant.write_reach > 0) {
+    SPATE_TRY(check_gains_nothing(context.inodes, caller, file));
+    grant.write_chains = SPATE_TRY(reached_chains(file, *context.routing()));
   }
   grant.write_only = !may_read_it && !has_pass(caller, file.id, wire::Right::read) &&
                      !may_open(caller, file, wire::Right::read);

@@ -23,7 +23,7 @@ Result<> enter_scope(Inodes& inodes, const Caller& caller, InodeId at, std::stri
 Result<> check_open(Inodes& inodes, const Caller& caller, InodeId file, wire::Right right);
 
 // Limits a grant to what the caller may do with the file. `may_read_it` says that this is known.
-Result<> limit_grant(const Caller& caller, const Inode& file, wire::GrantT& grant,
+Result<> limit_grant(Context& context, const Caller& caller, const Inode& file, wire::GrantT& grant,
                      bool may_read_it);
 
 inline wire::Right right_for(const wire::GrantRequestT& request) {
@@ -56,7 +56,7 @@ Result<wire::ReplyTo<Request>> run_in_scope(Context& context, const Request& req
       if constexpr (requires { reply.grant; }) {
         bool may_read_it = false;
         if constexpr (requires { request.read; }) may_read_it = request.read;
-        SPATE_TRY(limit_grant(*request.caller, *reply.inode, *reply.grant, may_read_it));
+        SPATE_TRY(limit_grant(context, *request.caller, *reply.inode, *reply.grant, may_read_it));
       }
       return reply;
     }

@@ -7,9 +7,6 @@
 namespace spate::monitor {
 namespace {
 
-// So that a storm of small requests ranks beside a stream of large ones.
-constexpr double request_weight_bytes = 64 * kib;
-
 using ClientName = std::tuple<std::string, uint32_t, std::string, std::string>;
 
 ClientName name_of(const wire::ClientMeterT& client) {
@@ -54,6 +51,7 @@ void add_clients(const Interval& interval, std::map<ClientName, ClientLoad>& loa
   for (const auto& client : interval.before.clients) known.emplace(name_of(*client), *client);
   for (const auto& later : interval.after.clients) {
     const ClientName name = name_of(*later);
+    if (interval.before.omits_clients && !known.contains(name)) continue;
     const wire::ClientMeterT& earlier = known[name];
     if (later->requests == earlier.requests) continue;
     ClientLoad& load = loads[name];
@@ -97,8 +95,7 @@ Activity activity_between(const Readings& before, const Readings& after) {
   }
   for (auto& [name, load] : clients) activity.clients.push_back(std::move(load));
   std::ranges::stable_sort(activity.clients, std::greater(), [](const ClientLoad& load) {
-    return load.read_bytes_per_s + load.written_bytes_per_s +
-           load.requests_per_s * request_weight_bytes;
+    return wire::busyness(load.requests_per_s, load.read_bytes_per_s + load.written_bytes_per_s);
   });
   return activity;
 }

@@ -17,16 +17,18 @@ SignatureWords words_of(const std::string& signature) {
 }  // namespace
 
 std::string Capabilities::signature(std::string_view purpose,
-                                    std::initializer_list<uint64_t> fields) const {
+                                    const std::vector<uint64_t>& fields) const {
   std::string text = fmt::format("spate {} {} ", purpose, raw(token_));
-  text.append(reinterpret_cast<const char*>(fields.begin()), fields.size() * sizeof(uint64_t));
+  text.append(reinterpret_cast<const char*>(fields.data()), fields.size() * sizeof(uint64_t));
   return key_.sign(text).substr(0, sizeof(SignatureWords));
 }
 
 std::string Capabilities::signature(const wire::GrantT& grant) const {
-  return signature("grant",
-                   {raw(grant.inode), raw(grant.epoch), static_cast<uint64_t>(grant.expires_s),
-                    grant.write_reach, grant.backed ? 1U : 0U, grant.write_only ? 1U : 0U});
+  std::vector<uint64_t> fields{
+      raw(grant.inode),  raw(grant.epoch),       static_cast<uint64_t>(grant.expires_s),
+      grant.write_reach, grant.backed ? 1U : 0U, grant.write_only ? 1U : 0U};
+  for (const ChainId chain : grant.write_chains) fields.push_back(raw(chain));
+  return signature("grant", fields);
 }
 
 void Capabilities::sign(wire::GrantT& grant) const {

@@ -23,7 +23,7 @@ class Capabilities {
   ClientId own_id(ClientId claimed) const;
 
  private:
-  std::string signature(std::string_view purpose, std::initializer_list<uint64_t> fields) const;
+  std::string signature(std::string_view purpose, const std::vector<uint64_t>& fields) const;
   std::string signature(const wire::GrantT& grant) const;
 
   const io::ClusterKey& key_;

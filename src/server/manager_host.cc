@@ -124,6 +124,7 @@ void ManagerHost::report_to_manager() {
   request.address = options_.membership.address;
   request.pid = options_.membership.pid;
   request.known = routing()->version();
+  request.requires_tls = options_.requires_tls;
   for (wire::CounterT& counter : options_.counters()) {
     request.counters.push_back(std::make_unique<wire::CounterT>(std::move(counter)));
   }

@@ -1,5 +1,6 @@
 #include "server/meta_gate.h"
 
+#include "meta/lookups.h"
 #include "meta/scope.h"
 #include "server/capabilities.h"
 #include "server/token_rights.h"
@@ -129,6 +130,10 @@ void MetaGate::admit(io::Request request, Callback<io::Reply> done) const {
   Result<Request> message = wire::decode<Request>(request.message.span());
   if (!message) return done(fail(message.error()));
   Result<> allowed;
+  // Before each part is given the token's groups.
+  if constexpr (std::is_same_v<Request, wire::LookupsRequestT>) {
+    allowed = meta::check_lookups(*message);
+  }
   wire::for_each_part(*message, [&](auto& part) {
     if (allowed) allowed = rewrite(holder, part);
   });
@@ -137,11 +142,17 @@ void MetaGate::admit(io::Request request, Callback<io::Reply> done) const {
 
   if constexpr (is_one_of<Reply, wire::InodeReplyT, wire::OpenReplyT, wire::LookupsReplyT,
                           wire::ListReplyT, wire::ObjectReplyT>) {
-    done = io::decoding<Reply>(
-        [capabilities = holder.capabilities, done = std::move(done)](Result<Reply> reply) mutable {
-          if (reply) wire::for_each_inode(*reply, std::bind_front(endorse, capabilities));
-          done(io::make_reply(reply));
-        });
+    done = io::decoding<Reply>([capabilities = holder.capabilities,
+                                done = std::move(done)](Result<Reply> reply) mutable {
+      if (reply) wire::for_each_inode(*reply, std::bind_front(endorse, capabilities));
+      if constexpr (std::is_same_v<Reply, wire::ObjectReplyT>) {
+        // Only a writer gets this far. It may be unable to read, and has yet to load the file.
+        if (reply) {
+          reply->inode->passes.push_back(capabilities.pass(reply->inode->id, wire::Right::write));
+        }
+      }
+      done(io::make_reply(reply));
+    });
   }
   next_(std::move(request), std::move(done));
 }

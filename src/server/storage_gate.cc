@@ -28,10 +28,9 @@ class StorageGate {
         return check_reads(SPATE_TRY(decode<wire::ReadRequestT>()));
       case wire::Method::write:
         SPATE_TRY(check_may_change(token_));
-        return check_signed(*SPATE_TRY(decode<wire::WriteRequestT>()).grant);
-      // Punching a hole takes a map, so this is for writers too.
+        return check_write(SPATE_TRY(decode<wire::WriteRequestT>()));
       case wire::Method::map:
-        return check_signed(*SPATE_TRY(decode<wire::MapRequestT>()).grant);
+        return check_map(*SPATE_TRY(decode<wire::MapRequestT>()).grant);
       case wire::Method::verify:
         return check_verify(SPATE_TRY(decode<wire::VerifyRequestT>()));
       case wire::Method::load:
@@ -72,6 +71,18 @@ class StorageGate {
       if (grant->write_only) return fail(ESTALE, "the grant is only for writing");
     }
     return {};
+  }
+
+  Result<> check_write(const wire::WriteRequestT& request) const {
+    SPATE_TRY(check_signed(*request.grant));
+    if (std::ranges::count(request.grant->write_chains, request.chain) > 0) return {};
+    return fail(EBADF, "the grant is not for writing to chain {}", raw(request.chain));
+  }
+
+  // Punching a hole takes a map, so this is for writers too.
+  Result<> check_map(const wire::GrantT& grant) const {
+    if (grant.write_only && grant.write_reach == 0) return refuse_inode(grant.inode);
+    return check_signed(grant);
   }
 
   Result<> check_verify(const wire::VerifyRequestT& request) const {

@@ -17,6 +17,14 @@ inline constexpr auto latency_bounds =
                              100ms, 200ms, 500ms, 1s, 2s, 5s, 10s});
 inline constexpr size_t latency_count_size = latency_bounds.size() + 1;
 
+inline constexpr size_t max_metered_clients = 256;
+
+// So that a storm of small requests ranks beside a stream of large ones.
+template <class Number>
+Number busyness(Number requests, Number bytes) {
+  return requests * (64 * kib) + bytes;
+}
+
 struct MeteredMethod {
   Method method;
   std::string_view name;

@@ -113,7 +113,7 @@ def test_three_hosts_run_with_tls_are_scraped_and_restart_in_turn_under_load(usr
     services |= {(host, "storage"): start(host, "storage") for host in hosts}
     hosted.wait_until_healthy()
     hosted.run("doctor")
-    assert b"3 of the 3 storage nodes that are up, and by the" in hosted.run("status").stdout
+    assert b"TLS is required by 4 of the 4 servers" in hosted.run("status").stdout
     query = start_prometheus(hosted, usr, hosts)
     wait_until(lambda: query("sum(up * on (instance) spate_ready)") == [4])
 

@@ -143,7 +143,7 @@ def test_a_mount_with_a_token_keeps_files_that_have_lost_their_names(cluster, a)
 def test_sealed_and_linked_files_keep_their_permissions(cluster, a, linked, scratch):
     linked.link({"public": noise(9 * MIB), "private": b"secret", "shared": b"before"})
     (linked.folder / "private").chmod(0o600)
-    (linked.folder / "shared").chmod(0o666)
+    (linked.folder / "shared").chmod(0o622)
     (a / "sealed").mkdir()
     (a / "sealed/public").write_text("public")
     (a / "sealed/private").touch(0o600)
@@ -158,6 +158,27 @@ def test_sealed_and_linked_files_keep_their_permissions(cluster, a, linked, scra
     with open(cluster.mount("b", token) / "data/shared", "ab") as file:
         file.write(b" and after")
     assert linked.read("shared") == b"before and after"
+
+
+@needs_root
+def test_others_on_the_host_make_nothing_in_the_name_of_a_mounts_token(cluster, a):
+    a.chmod(0o1777)
+    folder = os.open(cluster.mount("b", create(cluster, "--user=4321", "--group=1")[0]), os.O_PATH)
+    for uid in (4321, 5000):
+        os.seteuid(uid)
+        try:
+            errors = [
+                errno_of(lambda: os.close(os.open("file", os.O_CREAT | os.O_EXCL, dir_fd=folder))),
+                errno_of(lambda: os.mkdir("folder", dir_fd=folder)),
+                errno_of(lambda: os.mkfifo("fifo", dir_fd=folder)),
+                errno_of(lambda: os.symlink("file", "symlink", dir_fd=folder)),
+            ]
+        finally:
+            os.seteuid(0)
+        assert errors == [None if uid == 4321 else "EACCES"] * 4
+        for name in os.listdir(cluster.folder / "b"):
+            (os.rmdir if name == "folder" else os.unlink)(name, dir_fd=folder)
+    os.close(folder)
 
 
 @pytest.mark.parametrize("transport", ["tls", "rdma"])

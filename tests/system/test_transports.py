@@ -163,8 +163,7 @@ def test_clients_and_their_cache_groups_follow_servers_that_require_tls(new_clus
     cluster = new_cluster().up("--transport", "tls")
     cluster.environment.pop("SPATE_TRANSPORT", None)
     status = cluster.status()
-    assert status["requires_tls"]
-    assert [node["requires_tls"] for node in cluster.nodes()] == [True] * 3
+    assert [node["requires_tls"] for node in status["nodes"]] == [True] * 4
     (cluster.a / "file").write_bytes(noise(9 * MIB))
     assert cluster.read("file") == noise(9 * MIB)
     assert "requires TLS" in cluster.error_of("cat", *RDMA, "spate:///file")
@@ -173,6 +172,13 @@ def test_clients_and_their_cache_groups_follow_servers_that_require_tls(new_clus
     (peer,) = json.loads(cluster.run("peers", "--json").stdout)["peers"]
     for address in (peer["address"], *(node["address"] for node in status["nodes"])):
         assert b"requires TLS" in answer_to_a_plain_greeting(address)
+
+
+def test_status_shows_a_meta_server_that_was_left_without_tls(new_cluster, new_store):
+    store = new_store("postgresql")
+    cluster = new_cluster().up("--transport", "tls", "--store", store, "--metas", "2")
+    cluster.spawn("meta", "--store", store, "--listen", "127.0.0.1:0", "--transport", "tcp")
+    wait_until(lambda: b"required by 5 of the 6 servers" in cluster.run("status").stdout)
 
 
 def answer_to_a_plain_greeting(address):

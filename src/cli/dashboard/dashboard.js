@@ -137,7 +137,7 @@ function nodeRow(node, load) {
       node.duty === "active" ? node.state : `${node.state}, ${node.duty}`),
     html("td", {}, node.address),
     html("td", { class: "name" }, node.rack || "–"),
-    html("td", {}, isStorage ? (node.requires_tls ? "TLS" : node.transport.toUpperCase()) : "–"),
+    html("td", {}, node.requires_tls ? "TLS" : node.transport.toUpperCase()),
     moved("read"), moved("write"),
     html("td", {}, ...node.disk_usage.map(diskRow)));
 }

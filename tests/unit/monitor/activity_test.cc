@@ -72,13 +72,25 @@ TEST_F(Metered, AServerThatRestartedCountsFromItsStart) {
 }
 
 TEST_F(Metered, DepartedClientsAreForgottenAndConnectedOnesKept) {
-  serve(trainer, Method::read, 1, 1ms);
+  serve(trainer, Method::read, 2, 1ms);
+  serve(meters.meter_for(first_loop, {"10.0.0.8", 1, "departed", ""}), Method::read, 9, 1ms);
   for (uint32_t pid = 0; pid < 20'000; ++pid) {
     serve(meters.meter_for(first_loop, {"10.0.0.9", pid, "spate cat", ""}), Method::read, 1, 1ms);
   }
-  const wire::MetersReplyT reply = meters.read(/*with_clients=*/true);
-  EXPECT_LT(reply.clients.size(), 5000);
-  EXPECT_EQ(reply.clients.at(0)->token, "ada");
+  EXPECT_EQ(meters.read(/*with_clients=*/true).clients.at(0)->token, "ada");
+}
+
+TEST_F(Metered, OfACrowdOnlyTheBusiestAreListed) {
+  for (int pid = 1; pid <= 1000; ++pid) {
+    serve(meters.meter_for(first_loop, {"10.0.0.9", pid, "spate cat", ""}), Method::read, pid, 1ms);
+  }
+  Readings before = read_at(1s);
+  auto& listed = before.at("node").clients;
+  ASSERT_EQ(listed.size(), wire::max_metered_clients);
+  EXPECT_EQ(listed.front()->pid, 1000);
+  // One that joins the list has not done all its work since the last reading.
+  listed.erase(listed.begin());
+  EXPECT_TRUE(activity_between(before, read_at(2s)).clients.empty());
 }
 
 TEST_F(Metered, AScrapeHasFaultsButNotRefusalsAsErrors) {

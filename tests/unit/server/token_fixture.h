@@ -156,14 +156,14 @@ class TokenFixture : public ::testing::Test {
     return forger.ask(meta, request);
   }
 
-  const wire::ChainT& first_chain(InodeId file) const {
+  const wire::ChainT& chain_of(InodeId file, ChunkIndex index) const {
     const wire::Layout layout = must(admin->stat(root_user, {file}, false)).layout;
     return *admin->routing()->chain(
-        must(cluster::stripe_chains(layout, *admin->routing())).front());
+        must(cluster::stripe_chains(layout, *admin->routing())).at(raw(index)));
   }
 
   Result<std::string> read(Forger& forger, const wire::GrantT& grant) const {
-    const wire::ChainT& chain = first_chain(grant.inode);
+    const wire::ChainT& chain = chain_of(grant.inode, ChunkIndex::first);
     wire::ReadRequestT request;
     request.grants.push_back(std::make_unique<wire::GrantT>(grant));
     request.items.emplace_back(chain.members[0].disk(), chain.version, chain.id, ChunkIndex::first,
@@ -173,17 +173,19 @@ class TokenFixture : public ::testing::Test {
     return std::string(SPATE_TRY(forger.send(storage, call)).segments.at(0).view());
   }
 
-  Result<io::Reply> write(Forger& forger, const wire::GrantT& grant, std::string_view text) const {
-    const wire::ChainT& chain = first_chain(grant.inode);
+  Result<io::Reply> write(Forger& forger, const wire::GrantT& grant, std::string_view text,
+                          ChunkIndex index = ChunkIndex::first) const {
+    const wire::ChainT& chain = chain_of(grant.inode, index);
     const Buffer bytes = Buffer::copy_of(text);
     wire::WriteRequestT request;
     request.disk = chain.members[0].disk();
     request.chain = chain.id;
+    request.index = index;
     request.chain_version = chain.version;
     request.grant = std::make_unique<wire::GrantT>(grant);
     request.id = {ClientId{unique_id()}, 1};
-    request.checksums = block_checksums(
-        wire::checksum_salt({grant.inode, chain.id, ChunkIndex::first}), 0, bytes.span());
+    request.checksums =
+        block_checksums(wire::checksum_salt({grant.inode, chain.id, index}), 0, bytes.span());
     return forger.send(storage, io::make_call(request, {}, bytes), io::Lane::write);
   }
 

@@ -164,9 +164,38 @@ TEST_F(Tokens, ActAsTheirUserWhoeverARequestClaimsToBe) {
   make.kind = wire::FileKind::directory;
   const wire::InodeT made = *must(forger.ask(meta, make)).inode;
   EXPECT_EQ(std::pair(made.uid, made.gid), std::pair(1000U, 100U));
+}
 
-  make_file("runs as root", 04777);
-  EXPECT_TRUE(fails_with(open(forger, top, "runs as root", /*write=*/true), EPERM, "set-id"));
+TEST_F(Tokens, WriteToNoProgramThatRunsWithMoreThanTheyHave) {
+  const auto give = [&](const char* name, uint32_t gid, uint32_t mode) {
+    wire::ChangeRequestT change = with_mode(mode);
+    change.uid = 1000;
+    change.gid = gid;
+    return must(admin->change(root_user, {make_file(name)}, change)).id;
+  };
+  make_file("as root", 04777);
+  give("as another group", 0, 02755);
+  must(admin->set_attribute(root_user, {give("capable", 1000, 0755)}, wire::AttributeChange::set,
+                            "security.capability", "any"));
+  give("as itself", 1000, 06755);
+  Forger forger(issue());
+  for (const char* name : {"as root", "as another group", "capable"}) {
+    EXPECT_TRUE(fails_with(open(forger, top, name, /*write=*/true), EPERM, "set-id")) << name;
+  }
+  EXPECT_TRUE(open(forger, top, "as itself", /*write=*/true));
+}
+
+// No truncation, seal or removal would fence any other.
+TEST_F(Tokens, WriteOnlyToTheChainsThatTheFileHasReached) {
+  const InodeId file = make_file("file");
+  Forger forger(issue());
+  wire::GrantT grant = *must(open(forger, file, "", /*write=*/true)).grant;
+  EXPECT_TRUE(fails_with(write(forger, grant, "x", ChunkIndex{1}), EBADF, "chain"));
+  grant.write_chains.push_back(chain_of(file, ChunkIndex{1}).id);
+  EXPECT_TRUE(fails_with(write(forger, grant, "x", ChunkIndex{1}), EACCES));
+  auto widen = naming<wire::GrantRequestT>(file);
+  widen.write_reach = 2;
+  EXPECT_TRUE(write(forger, *must(forger.ask(meta, widen)).grant, "x", ChunkIndex{1}));
 }
 
 TEST_F(Tokens, ReachNothingByGuessingTheIdOfWhatAClosedDirectoryHides) {
@@ -279,7 +308,9 @@ TEST_F(Tokens, GetFromStorageOnlyWhatAMetaServerGrantedToThem) {
   EXPECT_TRUE(write(forger, to_write, "x"));
   EXPECT_TRUE(fails_with(read(forger, to_write), ESTALE));
   EXPECT_TRUE(fails_with(forger.ask(meta, naming<wire::GrantRequestT>(to_write.inode)), EACCES));
-  EXPECT_TRUE(must(forger.ask(meta, naming<wire::OpenRequestT>(to_write.inode))).grant->write_only);
+  map.grant = must(forger.ask(meta, naming<wire::OpenRequestT>(secret))).grant;
+  EXPECT_TRUE(fails_with(read(forger, *map.grant), ESTALE));
+  EXPECT_TRUE(fails_with(forger.ask(storage, map), EACCES));
   to_write.write_only = false;
   EXPECT_TRUE(fails_with(read(forger, to_write), EACCES));
 }
