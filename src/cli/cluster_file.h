@@ -16,11 +16,11 @@ template <class T>
 Result<T> about(const std::string& shown, Result<T> result) {
   if (result) return result;
   const int code = result.error().code;
-  for (const int plain : {ENOENT, EEXIST, ENOTDIR, EISDIR, EACCES, ENOTEMPTY, ELOOP}) {
+  for (const int plain : {ENOENT, EEXIST, ENOTDIR, EISDIR, ENOTEMPTY, ELOOP}) {
     if (code == plain) return fail_system(code, shown);
   }
-  // This one may come with the rule that was broken.
-  if (code == EPERM && result.error().message.ends_with(error_text(code)))
+  // These may come with the rule that was broken.
+  if ((code == EPERM || code == EACCES) && result.error().message.ends_with(error_text(code)))
     return fail_system(code, shown);
   return fail_about(shown, result.error());
 }

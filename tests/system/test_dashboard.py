@@ -62,6 +62,8 @@ def test_it_shows_health_load_and_recovery_and_names_stay_text(new_cluster, scra
     node = cluster.spawn("storage", "--listen=127.0.0.1:0", *odd)
     wait_until(lambda: len(cluster.nodes()) == 4 and cluster.is_settled())
     wait_until(lambda: len(state_at(url).get("activity", {"nodes": []})["nodes"]) == 5)
+    wait_until(lambda: not state_at(url)["status"]["recovery"]["rebalancing"])
+    assert "Nothing to do" in Page(url, scratch / "browser").text["recovery"]
     (cluster.a / "file").write_bytes(noise(64 * MIB))
     cluster.run("bench", "kvcache", "--size=4M", "--seconds=1")
     wait_until(lambda: sum(state_at(url)["history"]["cache_hits"]) > 0)
@@ -70,7 +72,6 @@ def test_it_shows_health_load_and_recovery_and_names_stay_text(new_cluster, scra
     assert page.text["title"] == "SpateFS: Healthy"
     assert re.search(r"[\d.]+ MiB of .*, with 3 replicas", page.text["capacity"])
     assert "5 of 5 up 4 of 4 disks working" in page.text["servers"]
-    assert "Nothing to do" in page.text["recovery"]
     assert re.search(r"\d% \d+ lookups", page.text["cache"])
     assert page.text["nodes"].count(MARKUP) == 2
     assert not page.tags & {"img", "b"}
@@ -79,7 +80,7 @@ def test_it_shows_health_load_and_recovery_and_names_stay_text(new_cluster, scra
     assert len(set(re.findall(r" ([\d.]+)h", page.lines["throughput"][1]))) > 1
 
     end_process(next(each["pid"] for each in cluster.nodes() if each["pid"] != node.pid))
-    wait_until(lambda: state_at(url)["status"]["recovery"]["syncing_chains"] > 0)
+    wait_until(lambda: state_at(url)["status"]["recovery"]["degraded_chains"] > 0)
     page = Page(url, scratch / "browser")
     assert page.text["health"] == "Not healthy"
     assert "is down" in page.text["problems"]

@@ -85,8 +85,11 @@ void Store::collect() {
     for (auto& [id, shelf] : inventory_.shelves()) budget -= collect_from(shelf, budget);
     budget -= sweep_.advance(budget);
   }
-  std::erase_if(inventory_.shelves(),
-                [](const auto& each) { return each.second.is_dropped && each.second.size() == 0; });
+  std::erase_if(inventory_.shelves(), [this](const auto& each) {
+    const bool is_gone = each.second.is_dropped && each.second.size() == 0;
+    if (is_gone) of_dropped_caches_.add(each.second.tally.to_message());
+    return is_gone;
+  });
   if (index_.backlog() > 0) index_.commit([](const Result<>&) {});
 
   const bool was_measured = !room_.is_resizing();

@@ -204,7 +204,7 @@ wire::CacheStatsT Store::stats(const wire::CacheStatsRequestT& request) {
 }
 
 Tally Store::total() {
-  Tally total;
+  Tally total = of_dropped_caches_;
   for (const auto& [id, shelf] : inventory_.shelves()) total.add(shelf.tally.to_message());
   return total;
 }

@@ -66,6 +66,8 @@ class Store final : public io::Lodger {
   Sweep sweep_;
   std::deque<std::pair<wire::CacheGetRequestT, Callback<io::Reply>>> waiting_gets_;
   size_t items_being_read_ = 0;
+  // So that no count in the total ever falls.
+  Tally of_dropped_caches_;
   // What files are waiting to reserve.
   uint64_t claimed_bytes_ = 0;
   std::vector<Task> claimants_;

@@ -60,6 +60,15 @@ TEST_F(CacheCollection, ACacheThatWasDroppedWhileTheDiskWasAwayLeavesNothing) {
   EXPECT_EQ(index.contents.size(), 1U);
 }
 
+TEST_F(CacheCollection, ADisksCountsOutliveACacheThatIsDropped) {
+  fill(0, 12, 5000);
+  catalog.caches.clear();
+  store->follow(catalog);
+  scheduler.advance(5s);
+  EXPECT_EQ(store->total()[Count::puts], 12U);
+  EXPECT_EQ(store->total()[Count::used_bytes], 0U);
+}
+
 TEST_F(CacheCollection, FilesGetTheirSpaceBeforeTheyAreToldToGoOn) {
   disk.host_bytes = (256 + 40) * mib;
   fill(0, 60, mib);
