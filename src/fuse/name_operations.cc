@@ -60,8 +60,10 @@ void on_mknod(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mo
 }
 
 void on_link(fuse_req_t request, fuse_ino_t inode, fuse_ino_t parent, const char* name) {
-  const Result<> current = check_cached_name(request, InodeId{inode});
-  if (!current) return reply_error(request, current.error());
+  if (!mount_of(request).retries.take_link(thread_of(request), InodeId{inode})) {
+    const Result<> current = check_cached_name(request, InodeId{inode});
+    if (!current) return reply_error(request, current.error());
+  }
   const Location location{InodeId{parent}, name};
   reply_made(request, location,
              client_of(request).link(caller_of(request), {InodeId{inode}}, location));

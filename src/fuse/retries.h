@@ -19,6 +19,8 @@ class Retries {
   void expect(pid_t thread, InodeId inode);
   // Whether this request is the thread's retry. Either way, none is expected any more.
   bool take(pid_t thread, InodeId inode);
+  // The same for a link, whose last look-up is that of the new name, and so fails.
+  bool take_link(pid_t thread, InodeId inode);
 
   // Whether a look-up may be sent back, which it then must be. Its retry excuses no other request.
   bool try_expect_lookup(pid_t thread);
@@ -31,6 +33,9 @@ class Retries {
   struct Retry {
     InodeId directory = InodeId::none;
     InodeId other = InodeId::none;
+    bool has_found_other = false;
+    // Unless the call is a link, it is over.
+    bool has_missed = false;
   };
 
   void put(pid_t thread, Retry retry);

@@ -23,6 +23,17 @@ def test_hard_links_share_one_file_until_the_last_goes(a, b):
     assert ((a / "second").stat().st_nlink, (a / "second").read_text()) == (1, "two")
 
 
+def test_a_file_that_has_just_lost_one_name_can_be_linked_by_another(a, b):
+    for number, remover in enumerate((a, b)):
+        first, second, third = (f"{name}-{number}" for name in ("first", "second", "third"))
+        (a / first).write_text("kept")
+        os.link(a / first, a / second)
+        (remover / "other").touch()
+        (remover / "other").rename(remover / first)
+        os.link(a / second, a / third)
+        assert (b / third).read_text() == "kept"
+
+
 def test_fifos_and_sockets_work(a, b, monkeypatch):
     os.mkfifo(a / "pipe", 0o600)
     os.mknod(a / "plain", stat.S_IFREG | 0o600)

@@ -25,5 +25,20 @@ TEST_F(ACallSentBack, ExcusesNoLaterCallIfItsNameIsGone) {
   EXPECT_FALSE(retries.take(thread, inode));
 }
 
+TEST_F(ACallSentBack, OutlastsAMissingSecondNameOnlyAsALink) {
+  const auto miss_second_name = [this] {
+    retries.expect(thread, inode);
+    retries.on_lookup(thread, {.id = inode, .kind = wire::FileKind::file});
+    retries.on_failed_lookup(thread);
+  };
+  miss_second_name();
+  EXPECT_TRUE(retries.take_link(thread, inode));
+  miss_second_name();
+  EXPECT_FALSE(retries.take(thread, inode));
+  miss_second_name();
+  retries.on_failed_lookup(thread);
+  EXPECT_FALSE(retries.take_link(thread, inode));
+}
+
 }  // namespace
 }  // namespace spate::fuse
