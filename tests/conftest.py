@@ -17,8 +17,9 @@ from linked import Linked
 FDB_CLUSTER_FILE = os.environ.get("SPATE_TEST_FDB")
 # With an engine here, every cluster from `spate up` has its metadata there.
 ENGINE_OF_ALL = os.environ.get("SPATE_TEST_STORE")
-# With "rdma" here, all file data goes by that.
-TRANSPORT_OF_ALL = SOFTWARE_RDMA if os.environ.get("SPATE_TEST_TRANSPORT") == "rdma" else {}
+# With "rdma" or "tls" here, all file data goes by that.
+TRANSPORTS = {"rdma": SOFTWARE_RDMA, "tls": {"SPATE_TRANSPORT": "tls"}, None: {}}
+TRANSPORT_OF_ALL = TRANSPORTS[os.environ.get("SPATE_TEST_TRANSPORT")]
 NEEDS_FDB = pytest.mark.skipif(not FDB_CLUSTER_FILE, reason="SPATE_TEST_FDB is not set")
 
 

@@ -175,6 +175,19 @@ def usable_operations(folder):
     return OPERATIONS
 
 
+def run_seeds(seeds, turns, mounts, scratch):
+    """Gives each operation that ran, with each way that it ended."""
+    usable, seen = usable_operations(scratch), set()
+    for start in range(0, len(seeds), SEEDS_AT_ONCE):
+        with contextlib.ExitStack() as stack:
+            trials = [
+                stack.enter_context(contextlib.closing(Trial(seed, mounts, scratch, usable, seen)))
+                for seed in seeds[start : start + SEEDS_AT_ONCE]
+            ]
+            run_together(trials, turns)
+    return seen
+
+
 def parse_plan(plan):
     seeds, turns = plan.split(":")
     first, _, last = seeds.partition("-")
@@ -187,16 +200,22 @@ PLAN = os.environ.get("SPATE_DIFFERENTIAL", DEFAULT_PLAN)
 @pytest.mark.timeout(300 if PLAN == DEFAULT_PLAN else 0)
 def test_random_operations_on_two_mounts_match_a_local_folder(cluster, a, b, scratch):
     seeds, turns = parse_plan(PLAN)
-    usable, seen = usable_operations(scratch), set()
-    for start in range(0, len(seeds), SEEDS_AT_ONCE):
-        with contextlib.ExitStack() as stack:
-            trials = [
-                stack.enter_context(contextlib.closing(Trial(seed, (a, b), scratch, usable, seen)))
-                for seed in seeds[start : start + SEEDS_AT_ONCE]
-            ]
-            run_together(trials, turns)
+    seen = run_seeds(seeds, turns, (a, b), scratch)
     cluster.check_replicas()
 
     if len(seeds) >= SEEDS_AT_ONCE and turns >= parse_plan(DEFAULT_PLAN)[1]:
-        expected = {(each.run.__name__, end) for each in usable for end in ("ok", "failed")}
+        expected = {(each.run.__name__, end) for each in usable_operations(scratch) for end in ("ok", "failed")}
         assert expected - seen == set()
+
+
+def test_they_match_through_mounts_whose_tokens_cover_one_directory(cluster, a, scratch, monkeypatch):
+    """Such a mount has to show how it came to each inode, however that was linked or moved."""
+    monkeypatch.setattr(Arguments, "user", lambda _: ROOT)
+    (a / "team").mkdir()
+    mounts = []
+    for name in ("b", "c"):
+        token = scratch / f"token-{name}"
+        token.write_bytes(cluster.run("token", "create", "--user=0", "--path", a / "team").stdout)
+        mounts.append(cluster.mount(name, "--key-file", token) / "team")
+    run_seeds(range(1, SEEDS_AT_ONCE + 1), 4, mounts, scratch)
+    cluster.check_replicas()
