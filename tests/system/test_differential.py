@@ -204,11 +204,17 @@ def test_random_operations_on_two_mounts_match_a_local_folder(cluster, a, b, scr
     cluster.check_replicas()
 
     if len(seeds) >= SEEDS_AT_ONCE and turns >= parse_plan(DEFAULT_PLAN)[1]:
-        expected = {(each.run.__name__, end) for each in usable_operations(scratch) for end in ("ok", "failed")}
+        expected = {
+            (each.run.__name__, end)
+            for each in usable_operations(scratch)
+            for end in ("ok", "failed")
+        }
         assert expected - seen == set()
 
 
-def test_they_match_through_mounts_whose_tokens_cover_one_directory(cluster, a, scratch, monkeypatch):
+def test_they_match_through_mounts_whose_tokens_cover_one_directory(
+    cluster, a, scratch, monkeypatch
+):
     """Such a mount has to show how it came to each inode, however that was linked or moved."""
     monkeypatch.setattr(Arguments, "user", lambda _: ROOT)
     (a / "team").mkdir()

@@ -140,7 +140,9 @@ def start_prometheus(cluster, usr, hosts):
     output_of("promtool", "check", "config", path)
     flags = [f"--config.file={path}", f"--storage.tsdb.path={cluster.folder}/series"]
     cluster.children.append(
-        subprocess.Popen([*hosts[0].enter, "prometheus", *flags, "--web.listen-address=127.0.0.1:9090"])
+        subprocess.Popen(
+            [*hosts[0].enter, "prometheus", *flags, "--web.listen-address=127.0.0.1:9090"]
+        )
     )
 
     def query(expression):
