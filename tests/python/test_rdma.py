@@ -130,5 +130,5 @@ def test_a_client_keeps_what_is_registered_until_it_is_unregistered_or_closed(sh
     assert pickle.loads(pickle.dumps(client))._link.settings.transport == "tcp"
     client.close()
     assert watched[1]() is None
-    with pytest.raises(ValueError, match="'auto', 'tcp' or 'rdma'"):
+    with pytest.raises(ValueError, match="'auto', 'tcp', 'tls' or 'rdma'"):
         spatefs.Client(transport="roce")
