@@ -23,8 +23,9 @@ misused() {
   exit 2
 }
 
-# Takes a preset. SPATE_WERROR=ON or OFF in the environment sets the CMake option of that name.
+# Takes a preset, and more flags for cmake. SPATE_WERROR=ON or OFF in the environment sets the CMake
+# option of that name.
 configure() {
-  cmake -S "$root" --preset "$1" --log-level=WARNING \
+  cmake -S "$root" --preset "$@" --log-level=WARNING \
     ${SPATE_WERROR:+"-DSPATE_WERROR=$SPATE_WERROR"} >/dev/null
 }
