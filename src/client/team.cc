@@ -33,7 +33,10 @@ Result<> Team::work_together(Client& client, Options options,
     SPATE_CHECK(team.rank().count == 1);
     return work(team);
   }
-  SPATE_TRY(team.rank().leads() ? team.take_lead() : team.join());
+  if (Result<> placed = team.rank().leads() ? team.take_lead() : team.join(); !placed) {
+    // The leader may be counting on this rank already.
+    return team.own_ && placed.error().code == EINTR ? team.disband(std::move(placed)) : placed;
+  }
   const Result<> gathered = team.rank().leads() ? team.await_members() : Result<>();
   Result<> outcome = gathered ? work(team) : gathered;
   // A file of the team's that has gone is only a symptom.

@@ -41,14 +41,19 @@ def error_of(process):
     return errors
 
 
-def begin_stalled_sort(cluster):
-    """Two ranks that have met. The leader waits for the other, which is stopped."""
+def arrive_at_stopped_leader(cluster):
     (cluster.a / "in").write_bytes(noise(MANY * RECORD))
     leader = start_rank(cluster, 0, 2)
     wait_until(lambda: os.path.lexists(cluster.a / WORK / "run/call"))
     stop_process(leader.pid)
     other = start_rank(cluster, 1, 2)
     wait_until(lambda: os.path.lexists(cluster.a / WORK / "run/arrival-1"))
+    return leader, other
+
+
+def begin_stalled_sort(cluster):
+    """Two ranks that have met. The leader waits for the other, which is stopped."""
+    leader, other = arrive_at_stopped_leader(cluster)
     stop_process(other.pid)
     leader.send_signal(signal.SIGCONT)
     wait_until(lambda: os.path.lexists(cluster.a / WORK / "run/start"))
@@ -182,6 +187,15 @@ def test_trouble_in_the_middle_ends_every_rank_without_an_output(cluster, a, tro
     errors = [error_of(rank) for rank in (leader, other)]
     assert trouble in errors[0], errors
     assert set(os.listdir(a)) <= {"in", "in-the-bin"}
+
+
+def test_a_rank_that_is_interrupted_before_the_start_says_so(cluster, a):
+    leader, other = arrive_at_stopped_leader(cluster)
+    other.terminate()
+    assert "interrupted" in error_of(other)
+    leader.send_signal(signal.SIGCONT)
+    assert "rank 1 failed: interrupted" in error_of(leader)
+    assert os.listdir(a) == ["in"]
 
 
 def test_a_killed_rank_is_noticed(cluster, a):
